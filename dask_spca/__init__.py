@@ -1,0 +1,1 @@
+"""Sparse PCA for data larger than memory."""
