@@ -1,0 +1,21 @@
+"""Sparse components of a covariance operator, in NumPy alone. The solver never reads data."""
+
+from dask_spca.solver.components import Components, solve, solve_path
+from dask_spca.solver.eigen import leading_eigenvalues
+from dask_spca.solver.operators import Dense, Factored, Operator, plus_outer
+from dask_spca.solver.options import SolverOptions
+from dask_spca.solver.variance import Explained, explain
+
+__all__ = [
+    "Components",
+    "Dense",
+    "Explained",
+    "Factored",
+    "Operator",
+    "SolverOptions",
+    "explain",
+    "leading_eigenvalues",
+    "plus_outer",
+    "solve",
+    "solve_path",
+]

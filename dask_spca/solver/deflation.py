@@ -1,0 +1,82 @@
+"""What is left of the covariance once the scores found so far are regressed out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dask_spca.arrays import Floats, Mask
+from dask_spca.errors import InputError
+from dask_spca.solver.operators import SMALL, Operator, Updated
+
+
+@dataclass(frozen=True)
+class Remainder:
+    """The Schur complement `S - removed.T @ removed`, held as a correction to S.
+
+    Row j of `scores` gives a unit-variance score, uncorrelated with the earlier ones, and row j
+    of `removed` is each feature's covariance with it. `free` marks the features not yet taken.
+    """
+
+    base: Operator
+    rounding: Floats
+    scores: Floats
+    removed: Floats
+    free: Mask
+
+    @classmethod
+    def of(cls, operator: Operator, eps: float) -> "Remainder":
+        """All of `operator`."""
+        nothing = np.empty((0, operator.size))
+        base = operator.restrict(np.arange(operator.size))
+        return cls(base, operator.rounding(eps), nothing, nothing, operator.diagonal > 0)
+
+    def without(self, vector: Floats, disjoint: bool) -> "Remainder":
+        """What is left after one more component."""
+        overlap = self.removed @ vector
+        product = self.base.apply(vector[None])[0] - overlap @ self.removed
+        variance = product @ vector
+        scale = 1 / np.sqrt(variance) if variance > 0 else 0
+        return Remainder(
+            self.base,
+            self.rounding,
+            np.vstack([self.scores, scale * (vector - overlap @ self.scores)]),
+            np.vstack([self.removed, scale * product]),
+            self.free & (vector == 0) if disjoint else self.free,
+        )
+
+    def usable(self) -> Mask:
+        """The features that the next component may use: none if only rounding is left.
+
+        Each feature is judged against its own rounding, to which regression adds that of the
+        scores. A spent feature stays usable unless its rounding could rival real variance.
+        """
+        left = self.base.diagonal - np.einsum("ij,ij->j", self.removed, self.removed)
+        inherited = ((self.scores * self.rounding) @ self.scores.T) @ self.removed
+        noise = self.rounding + np.einsum("ij,ij->j", inherited, self.removed)
+        real = self.free & (left > noise)
+        usable: Mask = real | (self.free & (noise < 1e-2 * left.max(where=real, initial=0)))
+        return usable
+
+    def operator(self, usable: Mask) -> Operator:
+        """The remainder over the `usable` features, and zero elsewhere."""
+        operator = Updated(self.base, self.removed, -1, usable)
+        return operator.restrict(np.arange(operator.size)) if operator.size <= SMALL else operator
+
+    def exhausted(self, wanted: int) -> InputError:
+        """The error for asking `wanted` components when nothing usable is left."""
+        found = len(self.removed)
+        if found == 0:
+            return InputError(
+                "Every feature is constant or has weight 0, so the data has 0 directions of "
+                "variance. Check the variable, the features and the weights."
+            )
+        if (self.free != (self.base.diagonal > 0)).any():
+            return InputError(
+                f"{wanted} disjoint components were asked for, but after {found} no unused feature "
+                f"has variance left. Set n_components to {found} or fewer, ask for sparser "
+                "components, or turn disjoint off."
+            )
+        return InputError(
+            f"{wanted} components were asked for, but the data has only {found} direction(s) of "
+            f"variance above rounding. Set n_components to {found} or fewer."
+        )

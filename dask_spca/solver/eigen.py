@@ -1,0 +1,101 @@
+"""Leading eigenpairs of an operator, by block Lanczos unless the operator is small."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dask_spca.arrays import Floats
+from dask_spca.solver.operators import SMALL, Factored, Operator, gram
+from dask_spca.solver.selection import dots, unit
+from dask_spca.solver.settings import Status
+
+_MAX_BASIS = 320
+_MAX_BASIS_ENTRIES = 1 << 24
+_MAX_GRAM = 400
+
+
+@dataclass(frozen=True)
+class Eigenpairs:
+    """Eigenvalues from the largest down, and a unit row for each."""
+
+    values: Floats
+    vectors: Floats
+    status: Status
+
+
+def leading_eigenvalues(operator: Operator, k: int, eps: float) -> Floats:
+    """The `k` largest eigenvalues, about as accurate as products of precision `eps` allow."""
+    if isinstance(operator, Factored) and operator.factor.shape[1] <= _MAX_GRAM:
+        values = np.linalg.eigvalsh(gram(operator.factor))[::-1]
+    elif operator.size <= max(SMALL, 12 * k):
+        values = np.linalg.eigvalsh(operator.submatrix(np.arange(operator.size)))[::-1]
+    else:
+        # A block as wide as `k` finds every copy of a repeated eigenvalue.
+        start = np.random.default_rng(0).standard_normal((max(k, 4), operator.size))
+        values = lanczos(operator, start, k, tol=max(8 * eps, 1e-8), max_iter=1000).values
+    return np.pad(np.maximum(values[:k], 0), (0, max(0, k - len(values))))
+
+
+def leading_pairs(operator: Operator, start: Floats, tol: float, max_iter: int) -> Eigenpairs:
+    """One eigenpair for each row of `start`, with eigenvalues accurate to about `tol`."""
+    if operator.size > SMALL // 2:
+        return lanczos(operator, start, len(start), tol, max_iter)
+    values, vectors = descending_eigh(operator.submatrix(np.arange(operator.size)))
+    return Eigenpairs(values[: len(start)], vectors[: len(start)], Status())
+
+
+def descending_eigh(matrix: Floats) -> tuple[Floats, Floats]:
+    """Eigenvalues from the largest down, and eigenvectors as rows, from the lower triangle."""
+    values, vectors = np.linalg.eigh(matrix)
+    return values[::-1], np.ascontiguousarray(vectors.T[::-1])
+
+
+def lanczos(operator: Operator, start: Floats, k: int, tol: float, max_iter: int) -> Eigenpairs:
+    """Grow a Krylov space from the rows of `start` until its best `k` pairs settle."""
+    width = len(start)
+    capacity = max(4 * width, min(_MAX_BASIS, _MAX_BASIS_ENTRIES // operator.size))
+    basis, projected = np.empty((capacity, operator.size)), np.zeros((capacity, capacity))
+    block, used, next_check = orthonormal(unit(start), basis[:0]), 0, 1
+    for n_iter in range(1, max_iter + 1):
+        new = slice(used, used + len(block))
+        basis[new], used = block, new.stop
+        product = operator.apply(block)
+        projected[new, :used] = product @ basis[:used].T
+        residual = product - projected[new, :used] @ basis[:used]
+        lengths = np.sqrt(dots(product, product))[:, None]
+        block = orthonormal(residual / np.where(lengths > 0, lengths, 1), basis[:used])
+        full = used + len(block) > capacity
+        if n_iter < min(next_check, max_iter) and len(block) and not full:
+            continue
+        next_check = n_iter + 1 + n_iter // 6
+        values, mix = descending_eigh(projected[:used, :used])
+        errors = dots(mix[:k, new] @ (residual @ residual.T), mix[:k, new])
+        settled = not len(block) or _settled(values, errors, width, tol)
+        if settled or n_iter == max_iter:
+            break
+        if full:
+            kept = capacity // 2
+            basis[:kept], used = mix[:kept] @ basis[:used], kept
+            projected[:kept, :kept] = np.diag(values[:kept])
+    return Eigenpairs(values[:k], mix[:k] @ basis[:used], Status(n_iter, settled))
+
+
+def _settled(values: Floats, squared_residuals: Floats, width: int, tol: float) -> bool:
+    """A Ritz value errs by its squared residual over the gap to what lies beyond the block."""
+    wanted = values[: len(squared_residuals)]
+    allowed = np.maximum(tol * wanted, 1e-15 * values[0])
+    gap = wanted - values[width] if len(values) > 2 * width else 0
+    return bool((squared_residuals <= allowed * np.maximum(gap, allowed)).all())
+
+
+def orthonormal(rows: Floats, basis: Floats) -> Floats:
+    """An orthonormal basis of what `rows`, of length at most 1, add to the orthonormal `basis`."""
+    # The first round may magnify rounding, and the second removes it.
+    for negligible in (1e-28, 1e-4):
+        rows = rows - (rows @ basis.T) @ basis
+        rows = unit(rows[dots(rows, rows) > negligible])
+        if len(rows) > 1:
+            squares, mix = descending_eigh(rows @ rows.T)
+            real = squares > max(negligible, 1e-15)
+            rows = (mix[real] / np.sqrt(squares[real])[:, None]) @ rows
+    return rows

@@ -1,0 +1,253 @@
+"""The covariance as the solver sees it: products, rows and submatrices.
+
+Inside the solver a vector is a row, so that sorting and selecting run along contiguous memory.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+
+from dask_spca.arrays import Floats, Index, Mask
+from dask_spca.solver.settings import FLOAT64_SLACK, rank_tolerance
+
+# Up to this many features, a plain matrix is faster than any structure.
+SMALL = 200
+# Entries of a temporary that should stay in cache.
+_BLOCK = 1 << 17
+
+
+def blocks(length: int, width: int, entries: int = _BLOCK) -> Iterator[slice]:
+    """Cut `length` rows of `width` into slices of about `entries`."""
+    height = max(1, entries // max(1, width))
+    return (slice(start, start + height) for start in range(0, length, height))
+
+
+def spread(vectors: Floats, index: Index, size: int) -> Floats:
+    """Vectors over the features `index` as vectors over all `size` features."""
+    whole = np.zeros((*vectors.shape[:-1], size))
+    whole[..., index] = vectors
+    return whole
+
+
+def gram(factor: Floats) -> Floats:
+    """`factor.T @ factor` in float64, without a float64 copy of `factor`."""
+    total = np.zeros((factor.shape[1],) * 2)
+    for rows in blocks(*factor.shape, entries=4 * _BLOCK):
+        block = np.asarray(factor[rows], dtype=np.float64)
+        total += block.T @ block
+    return total
+
+
+class Operator(ABC):
+    """A symmetric positive semidefinite matrix S."""
+
+    diagonal: Floats
+
+    @property
+    def size(self) -> int:
+        return len(self.diagonal)
+
+    def product(self, block: Floats) -> Floats:
+        """`S @ block`."""
+        return self.apply(np.ascontiguousarray(block.T, dtype=np.float64)).T
+
+    def restrict(self, index: Index) -> "Operator":
+        """S over the sorted features `index`, in whichever form is cheapest to apply."""
+        if len(index) <= self.explicit_limit:
+            return Dense(self.submatrix(index), np.ones(len(index)))
+        return self if len(index) == self.size else self.narrow(index)
+
+    def narrow(self, index: Index) -> "Operator":
+        """S over the features `index`, without forming the submatrix."""
+        return _Window(self, index)
+
+    def rounding(self, eps: float) -> Floats:
+        """For each feature, the variance that rounding could account for."""
+        return rank_tolerance(eps) * self.diagonal
+
+    @property
+    @abstractmethod
+    def explicit_limit(self) -> int:
+        """The largest submatrix worth forming."""
+
+    @abstractmethod
+    def work(self, n_nonzero: int) -> float:
+        """The cost of applying S to one vector of a batch, in entries read from memory."""
+
+    @abstractmethod
+    def apply(self, vectors: Floats) -> Floats:
+        """`vectors @ S`, skipping zeros where that pays."""
+
+    @abstractmethod
+    def rows(self, index: Index) -> Floats:
+        """`S[index]`, as a new array."""
+
+    @abstractmethod
+    def submatrix(self, index: Index) -> Floats:
+        """`S[index][:, index]`, as a new array."""
+
+
+class Dense(Operator):
+    """`diag(scale) @ matrix @ diag(scale)`. The matrix is only ever read."""
+
+    def __init__(self, matrix: Floats, scale: Floats) -> None:
+        self.matrix = matrix
+        self.scale = np.asarray(scale, dtype=np.float64)
+        self.diagonal = matrix.diagonal() * self.scale**2
+
+    @property
+    def explicit_limit(self) -> int:
+        return max(SMALL, self.size // 3)
+
+    def work(self, n_nonzero: int) -> float:
+        return self.size * min(n_nonzero, self.size / 16)
+
+    def apply(self, vectors: Floats) -> Floats:
+        scaled = vectors * self.scale
+        result = scaled @ self.matrix if self.size <= SMALL else self._sparse_product(scaled)
+        result *= self.scale
+        return result
+
+    def _sparse_product(self, vectors: Floats) -> Floats:
+        nonzero = vectors != 0
+        used = np.flatnonzero(nonzero.any(axis=0))
+        # Gathering a row costs about two reads of it; in a matrix product, 16 vectors cost one.
+        arithmetic = len(vectors) / 16
+        whole, shared = self.size * (1 + arithmetic), len(used) * (2 + arithmetic)
+        separate = 2 * np.count_nonzero(nonzero)
+        if whole <= min(shared, separate):
+            return vectors @ self.matrix
+        if shared <= separate:
+            return self._combine(vectors, used)
+        pairs = zip(vectors, nonzero, strict=True)
+        return np.array([self._combine(vector, np.flatnonzero(mask)) for vector, mask in pairs])
+
+    def _combine(self, vectors: Floats, used: Index) -> Floats:
+        total = np.zeros(vectors.shape)
+        for part in blocks(len(used), self.size, max(_BLOCK, 4 * vectors.size)):
+            total += vectors[..., used[part]] @ self.matrix[used[part]]
+        return total
+
+    def rows(self, index: Index) -> Floats:
+        rows = self.matrix[index]
+        rows *= self.scale
+        rows *= self.scale[index, None]
+        return rows
+
+    def submatrix(self, index: Index) -> Floats:
+        block = np.empty((len(index), len(index)))
+        for part in blocks(len(index), len(index)):
+            block[part] = self.matrix.take(index[part, None] * self.size + index)
+        block *= self.scale[index]
+        block *= self.scale[index, None]
+        return block
+
+
+class Factored(Operator):
+    """`factor @ factor.T`, multiplied in the factor's own precision."""
+
+    def __init__(self, factor: Floats) -> None:
+        self.factor = factor
+        self.diagonal = np.einsum("ij,ij->i", factor, factor, dtype=np.float64)
+
+    @property
+    def explicit_limit(self) -> int:
+        return max(SMALL, min(2 * self.factor.shape[1], 1500))
+
+    def narrow(self, index: Index) -> Operator:
+        return Factored(self.factor[index]) if 2 * len(index) <= self.size else _Window(self, index)
+
+    def work(self, n_nonzero: int) -> float:
+        return self.factor.size / 16
+
+    def apply(self, vectors: Floats) -> Floats:
+        used = np.flatnonzero(vectors.any(axis=0))
+        if 6 * len(used) < self.size:
+            scores = vectors[:, used].astype(self.factor.dtype) @ self.factor[used]
+        else:
+            scores = vectors.astype(self.factor.dtype, copy=False) @ self.factor
+        return np.asarray(scores @ self.factor.T, dtype=np.float64)
+
+    def rows(self, index: Index) -> Floats:
+        return np.asarray(self.factor[index] @ self.factor.T, dtype=np.float64)
+
+    def submatrix(self, index: Index) -> Floats:
+        return gram(self.factor[index].T)
+
+
+class _Derived(Operator):
+    """An operator that costs what its base costs."""
+
+    base: Operator
+
+    @property
+    def explicit_limit(self) -> int:
+        return self.base.explicit_limit
+
+    def work(self, n_nonzero: int) -> float:
+        return self.base.work(n_nonzero)
+
+
+class _Window(_Derived):
+    """Some features of a base that is too large to copy."""
+
+    def __init__(self, base: Operator, index: Index) -> None:
+        self.base, self.index = base, index
+        self.diagonal = base.diagonal[index]
+
+    def narrow(self, index: Index) -> Operator:
+        return self.base.narrow(self.index[index])
+
+    def apply(self, vectors: Floats) -> Floats:
+        return self.base.apply(spread(vectors, self.index, self.base.size)).take(self.index, axis=1)
+
+    def rows(self, index: Index) -> Floats:
+        return self.base.rows(self.index[index]).take(self.index, axis=1)
+
+    def submatrix(self, index: Index) -> Floats:
+        return self.base.submatrix(self.index[index])
+
+
+class Updated(_Derived):
+    """`base + sign * terms.T @ terms`, with zero rows and columns outside `keep`."""
+
+    def __init__(self, base: Operator, terms: Floats, sign: int, keep: Mask) -> None:
+        self.base, self.terms, self.sign, self.keep = base, terms, sign, keep
+        self.diagonal = (base.diagonal + sign * np.einsum("ij,ij->j", terms, terms)) * keep
+        self._dropped = np.flatnonzero(~keep)
+
+    def narrow(self, index: Index) -> Operator:
+        return Updated(self.base.narrow(index), self.terms[:, index], self.sign, self.keep[index])
+
+    def rounding(self, eps: float) -> Floats:
+        # The terms are float64 whatever the base's precision.
+        return self.base.rounding(eps) + FLOAT64_SLACK * (self.terms**2).sum(axis=0)
+
+    def apply(self, vectors: Floats) -> Floats:
+        if len(self._dropped):
+            vectors = vectors * self.keep
+        return self._update(self.base.apply(vectors), vectors @ self.terms.T)
+
+    def rows(self, index: Index) -> Floats:
+        rows = self._update(self.base.rows(index), self.terms[:, index].T)
+        rows[~self.keep[index]] = 0
+        return rows
+
+    def _update(self, rows: Floats, weights: Floats) -> Floats:
+        if len(self.terms):
+            rows += np.dot(self.sign * weights, self.terms)
+        rows[:, self._dropped] = 0
+        return rows
+
+    def submatrix(self, index: Index) -> Floats:
+        block, terms, dropped = self.base.submatrix(index), self.terms[:, index], ~self.keep[index]
+        block += np.dot(self.sign * terms.T, terms)
+        block[dropped] = block[:, dropped] = 0
+        return block
+
+
+def plus_outer(operator: Operator, vector: Floats) -> Operator:
+    """`operator + outer(vector, vector)`, which turns a covariance into second moments."""
+    terms = np.asarray(vector, dtype=np.float64)[None]
+    return Updated(operator, terms, 1, np.ones(operator.size, dtype=bool))

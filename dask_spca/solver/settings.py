@@ -1,0 +1,63 @@
+"""The tolerances and the effort that every stage of a solve shares."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dask_spca.solver.options import SolverOptions
+
+# What float64 sums and the solver's own arithmetic may lose, whatever the products' precision.
+FLOAT64_SLACK = 1e-12
+
+
+def rank_tolerance(eps: float) -> float:
+    """The share of a feature's variance that may be rounding. Sparse counts err the most."""
+    return max(100 * eps, FLOAT64_SLACK)
+
+
+def tie_tolerance(eps: float) -> float:
+    """The relative difference below which two values count as equal."""
+    return max(16 * eps, 10 * FLOAT64_SLACK)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to search. `effort` scales the number of starts, and is 1 for a fit from scratch."""
+
+    nonnegative: bool
+    disjoint: bool
+    max_iter: int
+    tol: float
+    eps: float
+    rng: np.random.Generator
+    effort: float = 1.0
+
+    @classmethod
+    def of(cls, options: SolverOptions, eps: float) -> "Settings":
+        return cls(
+            nonnegative=options.nonnegative,
+            disjoint=options.disjoint,
+            max_iter=options.max_iter,
+            tol=max(options.tol, 1e-15),
+            eps=float(eps),
+            rng=np.random.default_rng(options.random_state),
+        )
+
+    @property
+    def tie(self) -> float:
+        return tie_tolerance(self.eps)
+
+    def afford(self, count: float, least: int, most: int) -> int:
+        """How many starts to make, where full effort would pay for `count`."""
+        return max(least, int(self.effort * min(count, most)))
+
+
+@dataclass(frozen=True)
+class Status:
+    """How an iteration ended. Joined, they give the longest run and whether all converged."""
+
+    n_iter: int = 1
+    converged: bool = True
+
+    def __and__(self, other: "Status") -> "Status":
+        return Status(max(self.n_iter, other.n_iter), self.converged and other.converged)
