@@ -122,7 +122,7 @@ class Problem:
             elif options.penalised:
                 best = search.with_penalty(Penalty(*options.weights()[j]))
             else:
-                most = ceiling([f.vector for f in found]) if ceiling else None
+                most = ceiling([f.vector for f in found]) if ceiling else 0
                 best = search.with_share(options.shares()[j], most)
             variance = np.array(search.variance(best.vector))
             vector = without_dust(best.vector, remainder.base.diagonal, variance)

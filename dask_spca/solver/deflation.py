@@ -65,18 +65,24 @@ class Remainder:
     def exhausted(self, wanted: int) -> InputError:
         """The error for asking `wanted` components when nothing usable is left."""
         found = len(self.removed)
-        if found == 0:
-            return InputError(
-                "Every feature is constant or has weight 0, so the data has 0 directions of "
-                "variance. Check the variable, the features and the weights."
-            )
-        if (self.free != (self.base.diagonal > 0)).any():
-            return InputError(
-                f"{wanted} disjoint components were asked for, but after {found} no unused feature "
-                f"has variance left. Set n_components to {found} or fewer, ask for sparser "
-                "components, or turn disjoint off."
-            )
+        if (self.free == (self.base.diagonal > 0)).all():
+            return too_few_directions(found, wanted)
         return InputError(
-            f"{wanted} components were asked for, but the data has only {found} direction(s) of "
-            f"variance above rounding. Set n_components to {found} or fewer."
+            f"{wanted} disjoint components were asked for, but after {found} no unused feature "
+            f"has variance left. Set n_components to {found} or fewer, ask for sparser "
+            "components, or turn disjoint off."
         )
+
+
+def too_few_directions(found: int, wanted: int) -> InputError:
+    """The error for asking `wanted` components of data with `found` directions."""
+    if found == 0:
+        return InputError(
+            "Every feature is constant or has weight 0, so the data has 0 directions of "
+            "variance. Check the variable, the features and the weights."
+        )
+    return InputError(
+        f"{wanted} components were asked for, but the data has only {found} "
+        f"direction{'s' * (found > 1)} of variance above rounding. "
+        f"Set n_components to {found} or fewer."
+    )

@@ -33,7 +33,7 @@ def spread(vectors: Floats, index: Index, size: int) -> Floats:
 def gram(factor: Floats) -> Floats:
     """`factor.T @ factor` in float64, without a float64 copy of `factor`."""
     total = np.zeros((factor.shape[1],) * 2)
-    for rows in blocks(*factor.shape, entries=4 * _BLOCK):
+    for rows in blocks(len(factor), factor.shape[1], 4 * _BLOCK):
         block = np.asarray(factor[rows], dtype=np.float64)
         total += block.T @ block
     return total
@@ -115,7 +115,7 @@ class Dense(Operator):
         # Gathering a row costs about two reads of it; in a matrix product, 16 vectors cost one.
         arithmetic = len(vectors) / 16
         whole, shared = self.size * (1 + arithmetic), len(used) * (2 + arithmetic)
-        separate = 2 * np.count_nonzero(nonzero)
+        separate = 2.0 * int(np.count_nonzero(nonzero))
         if whole <= min(shared, separate):
             return vectors @ self.matrix
         if shared <= separate:
@@ -222,7 +222,8 @@ class Updated(_Derived):
 
     def rounding(self, eps: float) -> Floats:
         # The terms are float64 whatever the base's precision.
-        return self.base.rounding(eps) + FLOAT64_SLACK * (self.terms**2).sum(axis=0)
+        added: Floats = (self.terms**2).sum(axis=0)
+        return self.base.rounding(eps) + FLOAT64_SLACK * added
 
     def apply(self, vectors: Floats) -> Floats:
         if len(self._dropped):
@@ -244,6 +245,32 @@ class Updated(_Derived):
         block, terms, dropped = self.base.submatrix(index), self.terms[:, index], ~self.keep[index]
         block += np.dot(self.sign * terms.T, terms)
         block[dropped] = block[:, dropped] = 0
+        return block
+
+
+class Ridged(_Derived):
+    """`base + diag(ridge)`."""
+
+    def __init__(self, base: Operator, ridge: Floats) -> None:
+        self.base, self.ridge = base, ridge
+        self.diagonal = base.diagonal + ridge
+
+    def narrow(self, index: Index) -> Operator:
+        return Ridged(self.base.narrow(index), self.ridge[index])
+
+    def apply(self, vectors: Floats) -> Floats:
+        product = self.base.apply(vectors)
+        product += vectors * self.ridge
+        return product
+
+    def rows(self, index: Index) -> Floats:
+        rows = self.base.rows(index)
+        rows[np.arange(len(index)), index] = self.diagonal[index]
+        return rows
+
+    def submatrix(self, index: Index) -> Floats:
+        block = self.base.submatrix(index)
+        np.fill_diagonal(block, self.diagonal[index])
         return block
 
 

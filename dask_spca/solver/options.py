@@ -100,7 +100,7 @@ class SolverOptions:
             raise InputError(f"The budgets of a path set its sparsity. Leave out {given[0]}.")
         if not _is_list(budgets):
             raise InputError(f"budgets must be a list such as [5, 10, 20], not {budgets!r}.")
-        sizes = _FIELDS["n_nonzero"].read("budgets", budgets)
+        sizes = _SIZE.read("budgets", budgets)
         if len(set(sizes)) < len(sizes):
             raise InputError(f"budgets={list(sizes)} repeats a budget. Give each one once.")
         return [replace(self, n_nonzero=size) for size in sizes]
@@ -196,14 +196,15 @@ class _Flag:
 
 _COUNT = _Number("a whole number of at least 1", lambda x: x >= 1 and _is_whole(x), int)
 _WEIGHT = _Number("a number of at least 0", lambda x: x >= 0, per_component=True)
+_SIZE = _Number(
+    "a whole number of at least 1, or a fraction between 0 and 1",
+    lambda x: x > 0 and (x < 1 or _is_whole(x)),
+    lambda x: float(x) if x < 1 else int(x),
+    per_component=True,
+)
 _FIELDS: dict[str, _Number | _Flag] = {
     "n_components": _COUNT,
-    "n_nonzero": _Number(
-        "a whole number of at least 1, or a fraction between 0 and 1",
-        lambda x: x > 0 and (x < 1 or _is_whole(x)),
-        lambda x: float(x) if x < 1 else int(x),
-        per_component=True,
-    ),
+    "n_nonzero": _SIZE,
     "l0": _WEIGHT,
     "l1": _WEIGHT,
     "l2": _WEIGHT,

@@ -72,17 +72,16 @@ class Search:
         best, status = self._best(rule, np.vstack([self.hints, *each]))
         return self._refit(best.f[0], status)
 
-    def with_share(self, share: float, ceiling: float | None) -> Found:
-        """The fewest features that keep `share` of `ceiling`, by default the unlimited variance."""
+    def with_share(self, share: float, ceiling: float) -> Found:
+        """The fewest features that keep `share` of the unlimited variance, or of `ceiling`."""
         found = self.unlimited(tol=max(self.settings.tol, self.settings.eps))
-        if ceiling is None:
-            ceiling = self.variance(found.vector)
-        rule = Reach(share * ceiling * (1 - self.settings.tie))
-        if share == 1 or self.variance(found.vector) < rule.variance:
+        most = self.variance(found.vector)
+        rule = Reach(share * max(most, ceiling) * (1 - self.settings.tie))
+        if share == 1 or most < rule.variance:
             return self._refit(found.vector, found.status)
         starts, status = np.vstack([found.vector, self.hints]), found.status
         while True:
-            now = evaluate(self.operator, rule, starts)
+            now = step(self.operator, rule, evaluate(self.operator, rule, starts), self.settings)
             now = now.take(ranking(now.lam, self.settings.tie)[:1])
             best, shrunk = converge(self.operator, rule, now, self.settings)
             status &= shrunk

@@ -16,7 +16,8 @@ def dots(left: Floats, right: Floats) -> Floats:
 
 def unit(vectors: Floats) -> Floats:
     """Rows scaled to unit length. A row of zeros stays as it is."""
-    return vectors / np.sqrt(dots(vectors, vectors) + _TINY)[..., None]
+    lengths: Floats = np.sqrt(dots(vectors, vectors) + _TINY)
+    return vectors / lengths[..., None]
 
 
 def strength(vectors: Floats, nonnegative: bool) -> Floats:

@@ -45,7 +45,7 @@ class Survey:
     def without(self, vector: Floats, removed: Floats) -> "Survey":
         """The survey after a component, whose score has covariances `removed`, is taken out."""
         overlap = self.directions @ vector
-        share = unit(overlap) * min(1, np.linalg.norm(overlap) / max(removed @ vector, 1e-150))
+        share = unit(overlap) * min(1, float(np.linalg.norm(overlap) / (removed @ vector + 1e-150)))
         return replace(self, directions=self.directions - np.outer(share, share @ self.directions))
 
     def columns(self, operator: Operator, n_nonzero: int, count: int) -> Floats:

@@ -1,0 +1,197 @@
+"""The reduced route: propose loadings on a model, measure them by a pass, and improve the model."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from dask_spca.arrays import Floats, Index
+from dask_spca.solver.components import WARM_EFFORT, Components, smallest_first
+from dask_spca.solver.deflation import too_few_directions
+from dask_spca.solver.model import Model
+from dask_spca.solver.options import SolverOptions
+from dask_spca.solver.screening import Proposal, first_proposal, improved, solve_on, working_set
+from dask_spca.solver.selection import unit
+from dask_spca.solver.settings import rank_tolerance
+from dask_spca.solver.variance import decorrelate, explain
+
+MAX_PASSES = 12
+# A fit is settled when the model, made exact on its loadings, would change its variance by less.
+_SETTLED = 2e-4
+# Where the number of non-zeros is free, variance follows it, so both get more slack.
+_SETTLED_FREE = 5e-3
+_SETTLED_SIZE = 2e-2
+
+
+class Passes(Protocol):
+    """The data, as the reduced route may read it. S is the covariance of the analysed features."""
+
+    @property
+    def diagonal(self) -> Floats:
+        """The exact diagonal of S."""
+
+    @property
+    def max_rank(self) -> int:
+        """The columns that the model may grow to."""
+
+    @property
+    def max_subset(self) -> int:
+        """The largest working set that a pass can afford."""
+
+    @property
+    def max_probes(self) -> int:
+        """The vectors that a pass can afford besides the loadings."""
+
+    @property
+    def count(self) -> int:
+        """The passes made so far."""
+
+    @property
+    def dense_probes_cost_two(self) -> bool:
+        """Whether `probe` takes two passes unless its vectors lie within the previous subset."""
+
+    def first_model(self) -> Floats:
+        """A factor whose square never exceeds S. It is asked for once, and may be overwritten."""
+
+    def probe(self, vectors: Floats, subset: Index) -> tuple[Floats, Floats]:
+        """`S @ vectors` and `S[subset][:, subset]`. Either argument may be empty."""
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """For each budget its components and exact `S @ loadings`; and estimates of S's eigenvalues."""
+
+    components: list[Components]
+    products: list[Floats]
+    eigenvalues: Floats
+
+
+@dataclass
+class _Fit:
+    """One budget's progress. A `small` one is solved exactly on the working set."""
+
+    options: SolverOptions
+    proposal: Proposal
+    small: bool = False
+    measured: Proposal | None = None
+    product: Floats | None = None
+    settled: bool = False
+
+
+def solve_reduced(passes: Passes, budgets: list[SolverOptions], eps: float) -> Reduced:
+    """Fit each budget in as few passes as show that its answer no longer improves."""
+    size = len(passes.diagonal)
+    if not (passes.diagonal > 0).any():
+        raise too_few_directions(0, budgets[0].count)
+    model = Model.of(passes.first_model(), passes.diagonal, eps)
+    order = smallest_first(budgets, size)
+    counted = [_in_counts(budgets[position], size) for position in order]
+    fits = [_Fit(options, first_proposal(model, options)) for options in counted]
+    drift = np.inf
+    while open_fits := [f for f in fits if not f.settled]:
+        if passes.count >= MAX_PASSES and all(f.measured for f in fits):
+            break
+        before = model.eigenvalues(budgets[0].count)
+        model = _one_round(passes, model, open_fits, drift > _SETTLED_SIZE)
+        drift = np.max(1 - before / np.maximum(model.eigenvalues(len(before)), 1e-290))
+    return _outcome(model, fits, order)
+
+
+def _in_counts(options: SolverOptions, n_features: int) -> SolverOptions:
+    """A fraction must mean the same on every pool of features."""
+    if options.n_nonzero is None:
+        return options
+    return replace(options, n_nonzero=tuple(options.sizes(n_features)))
+
+
+def _one_round(passes: Passes, model: Model, fits: list[_Fit], drifting: bool) -> Model:
+    """One call of `probe`: a new working set for those that need one, a measurement of the rest."""
+    size = len(model.diagonal)
+    _mark_small(fits, size, passes.max_subset)
+    waiting = [f for f in fits if f.small and not model.covers(f.proposal.support)]
+    ready = [f for f in fits if all(f is not w for w in waiting)]
+    options = fits[0].options
+    subset = model.subset[:0]
+    if waiting:
+        wanted = [(f.options, p) for f in fits if f.small for p in (f.proposal, f.measured) if p]
+        subset = working_set(model, wanted, passes.max_subset)
+    elif passes.dense_probes_cost_two and options.by_variance and fits[0].small:
+        subset = model.subset
+    rows = [f.proposal.rows(size) for f in ready]
+    if (
+        not passes.dense_probes_cost_two
+        or not all(f.small for f in fits)
+        or (options.by_variance and drifting)
+    ):
+        count = min(passes.max_probes, 2 * options.count + 3)
+        rows.append(unit(model.principal_factor(count).T.astype(np.float64)))
+    probes = np.vstack([np.empty((0, size)), *rows]).T
+    del rows
+    products, block = passes.probe(probes, subset)
+    if probes.size:
+        model = model.extended(probes, products, passes.max_rank)
+    if len(subset):
+        model = replace(model, subset=subset, block=np.ascontiguousarray(block, dtype=np.float64))
+    for position, fit in enumerate(ready):
+        columns = slice(position * options.count, (position + 1) * options.count)
+        _record(model, fit, probes[:, columns], np.array(products[:, columns], dtype=np.float64))
+    del probes, products
+    for fit in ready:
+        _review(model, fit)
+    for fit in waiting:
+        warm = fit.measured or fit.proposal
+        fit.proposal = solve_on(model, model.subset, model.exact(), fit.options, warm, effort=1)
+    return model
+
+
+def _mark_small(fits: list[_Fit], n_features: int, max_subset: int) -> None:
+    """The sparsest fits share the working set, as long as their supports fill only half of it."""
+    held = np.zeros(n_features, dtype=bool)
+    for fit in fits:
+        for proposal in filter(None, (fit.proposal, fit.measured)):
+            held[proposal.support] = True
+        fit.small = n_features <= max_subset or 2 * int(held.sum()) <= max_subset
+
+
+def _record(model: Model, fit: _Fit, loadings: Floats, product: Floats) -> None:
+    """Keep the exact figures of a proposal, unless they show it to have too few directions."""
+    adjusted, unmix = decorrelate(loadings.T @ product)
+    support = fit.proposal.support
+    rounding = rank_tolerance(model.eps) * model.diagonal[support]
+    real = adjusted > rounding @ (loadings[support] @ unmix.T) ** 2
+    if not real.all():
+        raise too_few_directions(int(real.sum()), len(real))
+    fit.proposal = fit.measured = replace(fit.proposal, adjusted=adjusted)
+    fit.product = product
+
+
+def _review(model: Model, fit: _Fit) -> None:
+    """Settle a measured fit, or propose what the model now says is better."""
+    old, options = fit.proposal, fit.options
+    new = improved(model, options, old, fit.small, WARM_EFFORT)
+    change = new.adjusted - old.adjusted
+    if options.n_nonzero is None:
+        same_size = (np.abs(new.sizes - old.sizes) <= _SETTLED_SIZE * old.sizes).all()
+        fit.settled = bool(same_size and (np.abs(change) <= _SETTLED_FREE * old.adjusted).all())
+    else:
+        gain = change.sum() if options.refine else np.abs(change).sum()
+        fit.settled = bool(gain <= _SETTLED * old.adjusted.sum())
+    fit.proposal = new
+
+
+def _outcome(model: Model, fits: list[_Fit], order: list[int]) -> Reduced:
+    size = len(model.diagonal)
+    components, products = {}, {}
+    cumulative = np.cumsum(model.eigenvalues(fits[0].options.count))
+    for position, fit in zip(order, fits, strict=True):
+        assert fit.measured is not None and fit.product is not None
+        loadings = fit.measured.rows(size).T
+        found = fit.measured.fit
+        components[position] = Components(loadings, found.converged & fit.settled, found.n_iter)
+        products[position] = fit.product
+        cumulative = np.maximum(cumulative, explain(loadings, fit.product, 1).reconstruction_ratio)
+    positions = range(len(fits))
+    eigenvalues = np.sort(np.diff(cumulative, prepend=0))[::-1]
+    return Reduced(
+        [components[i] for i in positions], [products[i] for i in positions], eigenvalues
+    )

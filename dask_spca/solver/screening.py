@@ -1,0 +1,141 @@
+"""Solving on the model of a wide covariance, over a pool of the features that could matter."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dask_spca.arrays import Floats, Index, Mask
+from dask_spca.solver.ceiling import ModelCeiling
+from dask_spca.solver.components import Components, Problem
+from dask_spca.solver.model import Model
+from dask_spca.solver.operators import Operator, spread
+from dask_spca.solver.options import SolverOptions
+from dask_spca.solver.selection import largest, strength
+from dask_spca.solver.variance import decorrelate
+
+# A first search covers at least this many features.
+_FIRST_POOL = 20_000
+_MAX_REPOOLS = 8
+_ROUGH_TIE = 1e-4
+# The model errs by more than this, so a tighter tolerance on it buys nothing.
+_MODEL_TOL = 1e-6
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """Components over the features `pool`, and the adjusted variance expected of each."""
+
+    pool: Index
+    fit: Components
+    adjusted: Floats
+
+    @property
+    def support(self) -> Index:
+        return self.pool[self.fit.loadings.any(axis=1)]
+
+    @property
+    def sizes(self) -> Index:
+        sizes: Index = np.count_nonzero(self.fit.loadings, axis=0)
+        return sizes
+
+    def rows(self, n_features: int) -> Floats:
+        """The loadings as rows over all features."""
+        return spread(self.fit.loadings.T, self.pool, n_features)
+
+    def rows_on(self, pool: Index) -> Floats:
+        """The loadings as rows over another pool, which holds their support."""
+        used = self.fit.loadings.any(axis=1)
+        return spread(self.fit.loadings[used].T, np.searchsorted(pool, self.pool[used]), len(pool))
+
+
+def solve_on(
+    model: Model,
+    pool: Index,
+    operator: Operator,
+    options: SolverOptions,
+    warm: Proposal | None,
+    effort: float,
+) -> Proposal:
+    """Fit `operator`, which stands for S on `pool`. With no effort, only climb from `warm`."""
+    start = None if warm is None else warm.rows_on(pool)
+    problem = Problem.of(operator, options, model.eps, effort)
+    fit = problem.solve(options, start, ceiling=ModelCeiling(model, pool, operator, options))
+    return Proposal(pool, fit, decorrelate(fit.loadings.T @ operator.product(fit.loadings))[0])
+
+
+def first_proposal(model: Model, options: SolverOptions) -> Proposal:
+    """A fit on the model before any pass has looked at loadings."""
+    size = len(model.diagonal)
+    wanted = 0 if options.n_nonzero is None else sum(options.sizes(size))
+    pool = np.arange(size)
+    if (room := max(_FIRST_POOL, 3 * wanted // 2)) < size // 2:
+        directions = np.abs(model.principal_factor(options.count).T)
+        pool = _fill(np.zeros(size, dtype=bool), [*directions, *_merits(model)], room)
+    proposal = solve_on(model, pool, model.estimate(pool), _rough(options), None, effort=0.5)
+    if len(pool) == size:
+        return proposal
+    return improved(model, options, proposal, small=None, effort=0)
+
+
+def improved(
+    model: Model, options: SolverOptions, proposal: Proposal, small: bool | None, effort: float
+) -> Proposal:
+    """Fit again around `proposal`, and move the pool while features outside it pull harder."""
+    for attempt in range(_MAX_REPOOLS):
+        pulls, sizes = _pulls(model, options, proposal), proposal.sizes
+        if options.n_nonzero is not None:
+            sizes = np.array(options.sizes(len(model.diagonal)))
+        if attempt or small is None:
+            contenders = largest(pulls, sizes + 1 + sizes // 16, _ROUGH_TIE).any(axis=0)
+            contenders[proposal.pool] = False
+            if np.count_nonzero(contenders) <= sizes.sum() // 200:
+                break
+        margin = sizes // 4 if options.n_nonzero is not None else sizes * (1 + (small is None))
+        chosen = largest(pulls, sizes + margin + 64, _ROUGH_TIE).any(axis=0)
+        chosen[proposal.support] = True
+        pool = np.flatnonzero(chosen)
+        operator = model.lower_bound(pool) if small is False else model.estimate(pool)
+        proposal = solve_on(model, pool, operator, _rough(options), proposal, effort)
+        if small:
+            break
+    return proposal
+
+
+def working_set(model: Model, fits: list[tuple[SolverOptions, Proposal]], room: int) -> Index:
+    """The supports of `fits`, the features that pull hardest on them, and the likeliest others."""
+    chosen = np.zeros(len(model.diagonal), dtype=bool)
+    for _, proposal in fits:
+        chosen[proposal.support] = True
+    held = np.count_nonzero(chosen)
+    room = min(room, max(1000, 4 * held))
+    for position, (options, proposal) in enumerate(fits, start=1):
+        share = held + (room - held) * position // (2 * len(fits))
+        _fill(chosen, list(_pulls(model, options, proposal)), share)
+    return _fill(chosen, _merits(model), room)
+
+
+def _rough(options: SolverOptions) -> SolverOptions:
+    return replace(options, tol=max(options.tol, _MODEL_TOL))
+
+
+def _merits(model: Model) -> list[Floats]:
+    """Two reasons to want any feature: the variance that it shares, and all that it has."""
+    shared = model.low_rank.diagonal
+    return [shared, shared + model.diagonal]
+
+
+def _pulls(model: Model, options: SolverOptions, proposal: Proposal) -> Floats:
+    """The size of each feature's covariance with what each score adds to those before it."""
+    rows = proposal.rows(len(model.diagonal))
+    products = model.low_rank.apply(rows)
+    products = decorrelate(rows @ products.T)[1] @ products
+    return strength(products, options.nonnegative)
+
+
+def _fill(chosen: Mask, rankings: list[Floats], room: int) -> Index:
+    """Mark features in `chosen` until `room` are, taking an equal share from each ranking."""
+    for position, ranking in enumerate(rankings):
+        share = int(room - np.count_nonzero(chosen)) // (len(rankings) - position)
+        if share > 0:
+            chosen |= largest(ranking * ~chosen, share, _ROUGH_TIE)
+    return np.flatnonzero(chosen)
