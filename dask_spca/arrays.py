@@ -9,3 +9,6 @@ Array = NDArray[Any]
 Floats = NDArray[np.floating[Any]]
 Index = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+
+# A NumPy matrix or a SciPy CSR array, samples by features.
+Matrix = Any

@@ -1,0 +1,203 @@
+"""What each command does: a call to the library, a file written, a table printed."""
+
+import logging
+import re
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from .. import api
+from ..covariances import Covariance
+from ..errors import InputError
+from ..extras import require
+from ..files import replaced_atomically, require_apart, require_writable
+from ..projection import transform
+from ..result import open_result
+from .demo import PATCHES, write_demo_store
+from .report import print_result, printable
+
+Arguments = dict[str, Any]
+
+_NETCDF = (".nc", ".nc4", ".cdf")
+_RANGE = re.compile(r"([^=]+)=(-?[\d.]*):(-?[\d.]*)")
+
+
+def run(command: str, arguments: Arguments) -> None:
+    if "data" in arguments and len(arguments["data"]) == 1:
+        (arguments["data"],) = arguments["data"]
+    for option in ("variables", "sample_dims"):
+        if option in arguments:
+            arguments[option] = [name for names in arguments[option] for name in names.split(",")]
+    if "features" in arguments:
+        arguments["features"] = _features(arguments["features"])
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: print(
+            f"dask-spca: warning: {printable(message)}", file=sys.stderr
+        )
+        _COMMANDS[command](arguments)
+
+
+def _fit(arguments: Arguments) -> None:
+    output = _output(arguments)
+    with _cluster(arguments):
+        result = (api.path if "budgets" in arguments else api.fit)(**arguments)
+    if output:
+        _save(result, output)
+    print_result(result)
+
+
+def _covariance(arguments: Arguments) -> None:
+    saved = arguments.pop("update", None)
+    if saved and "output" not in arguments:
+        arguments |= {"output": saved, "overwrite": True}
+    before = saved and Covariance.load(saved)
+    output = _required_output(arguments)
+    if output.suffix in _NETCDF:
+        raise InputError("A covariance is saved as zarr. Give the output a name such as cov.zarr.")
+    data = arguments.pop("data")
+    with _cluster(arguments):
+        covariance = (
+            before.catch_up(data, **arguments) if before else api.covariance(data, **arguments)
+        )
+    covariance.save(output, overwrite=True)
+    total, features = covariance.moments.means.n_samples, len(covariance.moments.columns)
+    added = f", {total - before.moments.means.n_samples:,} of them new" if before else ""
+    print(f"{printable(output)}: {features:,} features, {total:,} samples{added}")
+
+
+def _transform(arguments: Arguments) -> None:
+    output = _required_output(arguments)
+    with _cluster(arguments):
+        scores = transform(**arguments)
+        # zarr needs chunks of one size.
+        _save(
+            scores.chunk(
+                {dim: max(*sizes, 1) for dim, sizes in scores.chunksizes.items()}
+            ).to_dataset(),
+            output,
+        )
+    print(f"{printable(output)}: scores of shape {scores.shape}")
+
+
+def _plan(arguments: Arguments) -> None:
+    with _cluster(arguments):
+        print(api.plan(**arguments))
+
+
+def _show(arguments: Arguments) -> None:
+    result = open_result(arguments["result"])
+    if "plot" in arguments:
+        arguments["output"] = arguments["plot"]
+    if picture := _output(arguments):
+        from ..plot import save_summary
+
+        with replaced_atomically(picture) as temporary:
+            save_summary(result, temporary, picture.suffix.lstrip(".").lower() or "png")
+    print_result(result)
+
+
+def _demo(_: Arguments) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        store = write_demo_store(Path(folder) / "demo.zarr")
+        print(
+            "A made-up ocean: noise, a continent, and three patches of 9 cells that vary together,"
+        )
+        print("centred at " + "; ".join(f"lat={lat}, lon={lon}" for lat, lon in PATCHES) + ".\n")
+        print("$ dask-spca fit demo.zarr --n-components 3 --n-nonzero 9\n")
+        _fit({"data": store, "n_components": 3, "n_nonzero": 9})
+
+
+_COMMANDS = {
+    "fit": _fit,
+    "path": _fit,
+    "covariance": _covariance,
+    "transform": _transform,
+    "plan": _plan,
+    "show": _show,
+    "demo": _demo,
+}
+
+
+def _features(words: list[str]) -> Any:
+    ranges = [match for word in words if (match := _RANGE.fullmatch(word))]
+    if len(ranges) < len(words):
+        return words
+    try:
+        return {
+            match[1]: slice(*(float(end) if end else None for end in match.groups()[1:]))
+            for match in ranges
+        }
+    except ValueError:
+        raise InputError("A range of features needs numbers, as in lat=-20:20.") from None
+
+
+def _output(arguments: Arguments) -> Path | None:
+    """The output path, checked before any work is done."""
+    name, overwrite = arguments.pop("output", None), arguments.pop("overwrite", False)
+    if name is None:
+        return None
+    if "://" in name:
+        raise InputError("The output must be a path on this machine. Copy it elsewhere afterwards.")
+    output, data = Path(name).expanduser(), arguments.get("data")
+    require_apart(
+        output,
+        [
+            *(data if isinstance(data, list) else [data]),
+            arguments.get("result"),
+            arguments.get("checkpoint"),
+        ],
+    )
+    require_writable(output, overwrite)
+    if output.suffix in _NETCDF:
+        require("netCDF4", "netcdf", "Writing netCDF")
+    return output
+
+
+def _required_output(arguments: Arguments) -> Path:
+    if output := _output(arguments):
+        return output
+    raise InputError("There is nowhere to write to. Add -o PATH.")
+
+
+def _save(dataset: xr.Dataset, output: Path) -> None:
+    with replaced_atomically(output) as temporary, warnings.catch_warnings():
+        # Consolidated metadata lets xarray open the store without a warning of its own.
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        if output.suffix in _NETCDF:
+            dataset.to_netcdf(temporary, engine="netcdf4")
+        else:
+            dataset.to_zarr(temporary)
+
+
+@contextmanager
+def _cluster(arguments: Arguments) -> Iterator[None]:
+    address, workers = arguments.pop("scheduler", None), arguments.pop("workers", None)
+    if address is None and workers is None:
+        yield
+        return
+    from distributed import Client
+
+    if address is None and workers < 1:
+        raise InputError("--workers must be at least 1.")
+    local = {
+        "n_workers": workers,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
+        "silence_logs": logging.CRITICAL,
+    }
+    try:
+        client = Client(address) if address else Client(**local)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot reach the scheduler ({error}). Check its address, and that it runs."
+        ) from None
+    with client:
+        yield

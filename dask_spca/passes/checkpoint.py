@@ -1,0 +1,150 @@
+"""Saves each pass's running total, so that a killed fit resumes where it stopped."""
+
+import hashlib
+import json
+from dataclasses import dataclass, fields, is_dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from ..arrays import Array
+from ..errors import InputError
+from ..files import replaced_atomically, require_known_format
+from ..moments import Means, Moments
+from ..moments.probes import ColumnProbe, RowProbe
+from ..moments.sketch import ColumnSketch, RowSketch
+from ..table import Grid
+from .planner import Plan
+from .schedule import Schedule
+
+FORMAT_VERSION = 1
+_MANIFEST = "checkpoint.npz"
+_KINDS = (Means, Moments, RowSketch, ColumnSketch, RowProbe, ColumnProbe, Plan, Schedule, Grid)
+_MISMATCHES = {
+    "source": "for other data, or the data has been rewritten since",
+    "shape": "for data of another shape",
+    "options": "with other options",
+}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+
+    @classmethod
+    def open(
+        cls, folder: Path, identity: dict[str, str], plan: Plan, question: str
+    ) -> tuple["Checkpoint", Plan]:
+        """Start one, or resume one together with its plan, whose tasks it counts.
+
+        `question` stands for the solving options, on which only reduced passes depend.
+        """
+        manifest = folder / _MANIFEST
+        if not manifest.exists():
+            if folder.exists() and (
+                folder.is_file() or any(not p.name.startswith(".") for p in folder.iterdir())
+            ):
+                raise InputError(f"{folder} exists and is not a checkpoint. Choose a new folder.")
+            folder.mkdir(parents=True, exist_ok=True)
+            _write(
+                manifest,
+                {
+                    "format_version": FORMAT_VERSION,
+                    "identity": identity,
+                    "plan": plan,
+                    "question": question,
+                },
+            )
+            return cls(folder), plan
+        saved = _read(manifest)
+        require_known_format(saved["format_version"], FORMAT_VERSION, f"The checkpoint {folder}")
+        differs = {key: saved["identity"][key] != identity[key] for key in identity}
+        differs["options"] |= saved["plan"].method == "reduced" and saved["question"] != question
+        for key in ("shape", "options", "source"):
+            if differs[key]:
+                raise InputError(
+                    f"The checkpoint {folder} was made {_MISMATCHES[key]}. Delete it to start "
+                    "again, or choose another folder."
+                )
+        return cls(folder), saved["plan"]
+
+    def for_pass(self, number: int, question: Any) -> "SavedPass":
+        return SavedPass(self.folder / f"pass-{number}.npz", digest(question))
+
+
+@dataclass(frozen=True)
+class SavedPass:
+    path: Path
+    question: str  # a digest of what the pass computes
+
+    def load(self) -> tuple[int, Any]:
+        """The number of tasks done and their total."""
+        saved = _read(self.path) if self.path.exists() else {}
+        return (
+            (saved["done"], saved["total"]) if saved.get("question") == self.question else (0, None)
+        )
+
+    def save(self, done: int, total: Any) -> None:
+        _write(self.path, {"question": self.question, "done": done, "total": total})
+
+
+def digest(value: Any) -> str:
+    arrays: dict[str, Array] = {}
+    found = hashlib.sha256(json.dumps(_pack(value, arrays)).encode())
+    for array in arrays.values():
+        found.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return found.hexdigest()
+
+
+def _write(path: Path, value: Any) -> None:
+    arrays: dict[str, Any] = {}
+    outline = json.dumps(_pack(value, arrays))
+    with replaced_atomically(path) as temporary, temporary.open("wb") as file:
+        np.savez(file, outline=outline, **arrays)
+
+
+def _read(path: Path) -> Any:
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            return _unpack(json.loads(str(file["outline"])), file)
+    except (ValueError, KeyError, EOFError, BadZipFile) as error:
+        raise InputError(f"{path} is damaged ({error}). Delete it to redo that work.") from None
+
+
+def _pack(value: Any, arrays: dict[str, Array]) -> Any:
+    """JSON for a value, with its arrays moved to `arrays`. No pickle is involved."""
+    if isinstance(value, np.ndarray):
+        arrays[name := f"array_{len(arrays)}"] = value
+        return {"array": name}
+    if isinstance(value, range):
+        return {"range": [value.start, value.stop, value.step]}
+    if isinstance(value, tuple | list):
+        return [_pack(item, arrays) for item in value]
+    if isinstance(value, dict):
+        return {"fields": {key: _pack(item, arrays) for key, item in value.items()}}
+    if is_dataclass(value):
+        items = {field.name: getattr(value, field.name) for field in fields(value)}
+        return {"kind": type(value).__name__, **_pack(items, arrays)}
+    if isinstance(value, partial):
+        return _pack([value.func.__name__, value.args, value.keywords], arrays)
+    if isinstance(value, np.dtype):
+        return value.name
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _unpack(outline: Any, arrays: Any) -> Any:
+    if isinstance(outline, list):
+        return tuple(_unpack(item, arrays) for item in outline)
+    if not isinstance(outline, dict):
+        return outline
+    if "array" in outline:
+        return arrays[outline["array"]]
+    if "range" in outline:
+        return range(*outline["range"])
+    items = {key: _unpack(item, arrays) for key, item in outline["fields"].items()}
+    if "kind" not in outline:
+        return items
+    return {kind.__name__: kind for kind in _KINDS}[outline["kind"]](**items)

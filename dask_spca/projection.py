@@ -1,0 +1,182 @@
+"""`transform`: lazy scores from data."""
+
+import math
+import uuid
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from dask.task_spec import DataNode, Task, TaskRef
+
+from .arrays import Floats, Index, Matrix
+from .errors import InputError
+from .options import ReadOptions, split_options
+from .passes.resources import blas_threads
+from .passes.schedule import cell_bytes
+from .result import Model, analysed_units
+from .scratch import Scratch
+from .sources import Labels, Source, open_source
+from .sources.alignment import positions
+from .sources.source import bad_feature_error
+from .table import Band, Box, Table
+from .table.grid import box_shape
+
+_BLOCK_BYTES = 2**25
+_LARGEST_BAND_BYTES = 2**27
+
+
+def transform(result: Any, data: Any, **options: Any) -> xr.DataArray:
+    """The scores of `data`, as a lazy DataArray with the dimensions (*sample_dims, component).
+
+    Features are matched by label, and only chunks that hold a non-zero loading are read. Samples
+    without values get NaN. The fit's reading options apply, unless `options` give others.
+    """
+    import dask.array
+
+    model = Model.of(result)
+    if isinstance(data, xr.DataArray | xr.Dataset) and _is_one_sample(data, model.labels):
+        scores = transform(result, data.expand_dims("sample"), **options).isel(sample=0)
+        return scores.assign_coords(
+            {k: v for k, v in data.coords.items() if not v.dims and k != "component"}
+        )
+    source, read = _open_like(model, data, options)
+    table, projection = source.table, _Projection.of(model, source, read.missing)
+    wanted = table.band(projection.columns)
+    cells = sum(math.prod(box_shape(tile.box)) for tile in wanted.tiles)
+    size = max(cell_bytes(table), 1e-9)
+    samples = table.samples.joined(
+        int(
+            _BLOCK_BYTES
+            / max(
+                size * cells,
+                8 * len(projection.columns) * all(s.density is None for s in table.storages),
+            )
+        )
+    )
+    # Long chunks are read a few at a time.
+    width = int(_LARGEST_BAND_BYTES / (size * max(samples.largest, 1)))
+    bands = [wanted] if cells <= width else table.bands(max(width, 1), projection.columns)
+    # Telling a sample that lacks these features from an empty one takes a look at the others.
+    others = table.bands(max(width, 1)) if read.missing == "mean" else []
+    boxes = list(samples)
+    graph, tables = table.stage([[(box, band) for band in bands + others] for box in boxes])
+    name, count = f"spca-scores-{uuid.uuid4().hex}", model.dataset.sizes["component"]
+    tasks = {**graph, f"{name}-model": DataNode(f"{name}-model", (projection, bands, others))}
+    for index, box, staged in zip(np.ndindex(samples.counts), boxes, tables, strict=True):
+        key = (name, *index, 0)
+        tasks[key] = Task(key, _scores, TaskRef(f"{name}-model"), staged, DataNode(None, box))
+    values = (
+        dask.array.Array(tasks, name, (*samples.sizes, (count,)), dtype=float)
+        if boxes
+        else dask.array.zeros((*samples.shape, count))
+    )
+    attrs = {"long_name": "score"} | (
+        {"units": units} if (units := analysed_units(model.labels, model.options)) else {}
+    )
+    coords = {**source.sample_coordinates(), "component": model.dataset["component"].variable}
+    return xr.DataArray(values, coords, (*source.sample_dims, "component"), "scores", attrs)
+
+
+def _is_one_sample(data: xr.DataArray | xr.Dataset, labels: Labels) -> bool:
+    return set(data.dims) <= {dim for grid in labels.grids for dim in grid.dims}
+
+
+def _open_like(model: Model, data: Any, options: dict[str, Any]) -> tuple[Source, ReadOptions]:
+    inherited = {key: model.options[key] for key in ("missing", "fill_value")}
+    if model.labels.grids[0].anonymous:  # otherwise the features' dimensions tell
+        inherited["sample_dims"] = model.options["sample_dims"]
+    if "features" in options:
+        raise InputError("The result fixes which features are used. Leave out features.")
+    (read,) = split_options("transform", inherited | options, ReadOptions)
+    if hasattr(data, "columns") and "feature" in model.labels.coords and not read.variables:
+        # Columns that the fit did not use may hold text.
+        known = set(model.labels.coords["feature"].values)
+        read = replace(read, features=[c for c in data.columns if c in known] or None)
+    source = open_source(data, read, model.labels)
+    return replace(source, table=replace(source.table, selected=None)), read
+
+
+@dataclass(frozen=True)
+class _Projection:
+    """scores = (x - origin) @ coefficients + constant, on the columns with a non-zero loading."""
+
+    columns: Index
+    origin: Floats  # the means, in stored units
+    coefficients: Floats
+    constant: Floats
+    fills_gaps: bool
+    labels: Labels
+
+    @classmethod
+    def of(cls, model: Model, source: Source, missing: str) -> "_Projection":
+        loadings = np.nan_to_num(model.flat("loadings"))
+        features = np.flatnonzero(loadings.any(axis=0))
+        columns = positions(model.labels, source.labels)[features]
+        if (columns < 0).any():
+            feature = model.labels.describe(int(features[columns.argmin()]))
+            raise InputError(
+                f"The data lacks the feature {feature}, which has a non-zero loading. Add it, or "
+                "fit without it."
+            )
+        features, columns = features[np.argsort(columns)], np.sort(columns)
+        mean, weighted = (
+            model.flat("feature_mean")[features],
+            (loadings * model.flat("weight")).T[features],
+        )
+        scale, offset = (values[columns] for values in source.table.packing())
+        constant = (0 if model.options["center"] else 1) * mean @ weighted
+        return cls(
+            columns,
+            (mean - offset) / scale,
+            weighted * scale[:, None],
+            constant,
+            missing == "mean",
+            source.labels,
+        )
+
+    def apply(self, block: Matrix, columns: Index) -> tuple[Floats, Index, Index]:
+        """A band's share of the scores, and per sample the number of gaps and one's column."""
+        here = np.searchsorted(self.columns, columns)
+        origin, coefficients = self.origin[here], self.coefficients[here]
+        gaps = example = np.zeros(block.shape[0], np.intp)
+        if not isinstance(block, np.ndarray) and np.isfinite(block.data).all():
+            return block.astype(float) @ coefficients - origin @ coefficients, gaps, example
+        values = (block if isinstance(block, np.ndarray) else block.toarray()) - origin
+        if not np.isfinite(values).all():
+            if (infinite := np.isinf(values).any(axis=0)).any():
+                raise bad_feature_error(
+                    self.labels.describe(int(columns[infinite.argmax()])), "infinity"
+                )
+            holes = np.isnan(values)
+            gaps, example, values[holes] = holes.sum(axis=1), columns[holes.argmax(axis=1)], 0
+        return values @ coefficients, gaps, example
+
+
+def _scores(model: tuple[_Projection, list[Band], list[Band]], table: Table, box: Box) -> Floats:
+    projection, bands, others = model
+    table, scratch, n_rows = table.connect(1), Scratch(), math.prod(box_shape(box))
+    scores = np.tile(projection.constant, (n_rows, 1))
+    gaps, example = np.zeros(n_rows, np.intp), np.zeros(n_rows, np.intp)
+    with blas_threads(1):
+        for band in bands:
+            share, found, column = projection.apply(
+                table.read((box, band), scratch), np.asarray(band.columns)
+            )
+            scores, gaps, example = scores + share, gaps + found, np.where(found, column, example)
+    empty = gaps == len(projection.columns)
+    if not projection.fills_gaps and (partial := (gaps > 0) & ~empty).any():
+        feature = projection.labels.describe(int(example[partial.argmax()]))
+        raise InputError(
+            f"The feature {feature} has a non-zero loading and is missing (NaN) in a sample. Pass "
+            "missing='mean' to fill such gaps with the fitted mean."
+        )
+    for band in others:
+        if empty.any():
+            block = table.read((box, band), scratch)
+            rows = block[np.flatnonzero(empty)]
+            empty[empty] = np.isnan(rows if isinstance(rows, np.ndarray) else rows.toarray()).all(
+                axis=1
+            )
+    scores[empty] = np.nan
+    return scores.reshape((*box_shape(box), -1))

@@ -1,0 +1,74 @@
+"""What every kind of input is first turned into, and how its variables are chosen."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ..errors import InputError
+from ..table import Storage
+
+Coordinates = dict[str, xr.Variable]
+
+_SHOWN_CHOICES = 30
+
+
+@dataclass(frozen=True)
+class Field:
+    """One array. Its attributes include the CF ones that have yet to be applied."""
+
+    storage: Storage
+    name: str | None = None
+    dims: tuple[str, ...] | None = None
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    store_fill: Any = None  # what a zarr array returns where nothing was written
+    zeros_became_nan: bool = False
+
+
+@dataclass(frozen=True)
+class Found:
+    fields: list[Field]
+    # The coordinates that span only the given dimensions. Those of samples can be long.
+    coordinates: Callable[[Collection[str]], Coordinates] = lambda dims: {}
+    time_dims: Collection[str] = ()
+    masks: Any = None  # a DataFrame whose columns can select features
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The variables that were asked for, or else those that an earlier result used."""
+
+    asked: tuple[Any, ...] | None
+    earlier: tuple[str | None, ...] = ()
+
+    def among(self, names: Collection[str], candidates: Collection[str]) -> list[str]:
+        if self.asked:
+            for name in map(str, self.asked):
+                if name not in names:
+                    raise InputError(
+                        f"There is no variable {name!r}. Set variables to "
+                        f"{listing(candidates or names)}."
+                    )
+            return list(map(str, self.asked))
+        if self.earlier and all(name in names for name in self.earlier):
+            return list(map(str, self.earlier))
+        if not candidates:
+            raise InputError("The input holds no numeric array. Check the path or the group.")
+        if len(candidates) > 1:
+            raise InputError(
+                "The input has several variables. Set variables to one or more of "
+                f"{listing(candidates)}."
+            )
+        return list(candidates)
+
+
+def listing(names: Iterable[Any]) -> str:
+    names = list(names)
+    more = f" and {len(names) - _SHOWN_CHOICES} more" if len(names) > _SHOWN_CHOICES else ""
+    return ", ".join(map(repr, names[:_SHOWN_CHOICES])) + more
+
+
+def is_real(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"

@@ -1,0 +1,92 @@
+"""Opens pandas and dask DataFrames, and Parquet files through dask."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..errors import InputError
+from ..extras import require
+from .found import Coordinates, Found, Wanted, listing
+from .from_arrays import any_array
+
+
+def from_frame(frame: Any, wanted: Wanted, features: Any) -> Found:
+    """Columns that `variables` or `features` leave out may hold anything."""
+    if wanted.asked:
+        by_name = {str(column): column for column in frame.columns}
+        frame = frame[[by_name[name] for name in wanted.among(by_name, by_name)]]
+    numeric = np.array([_is_numeric(dtype) for dtype in frame.dtypes], bool)
+    unusable = list(frame.columns[~numeric])
+    if (
+        features is not None
+        and _are_labels(features)
+        and not set(map(str, unusable)) & set(map(str, features))
+    ):
+        frame = frame[list(frame.columns[numeric].unique())] if unusable else frame
+    elif unusable:
+        raise InputError(
+            f"The column(s) {listing(unusable)} hold text, dates or categories, not numbers. Drop "
+            "them, move them to the index, or list the columns to use in features."
+        )
+    lazy = not isinstance(frame, pd.DataFrame)
+    dtypes = [
+        getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
+        for dtype in set(frame.dtypes)
+    ]
+    dtype = np.result_type(np.float32, *dtypes)
+    if lazy:
+        values = frame.map_partitions(_values, dtype, meta=np.empty((0, len(frame.columns)), dtype))
+        values._chunks = (
+            tuple(map(int, frame.map_partitions(len).compute())),
+            (len(frame.columns),),
+        )
+    else:
+        values = _values(frame, dtype)
+
+    def coordinates(dims: Collection[str]) -> Coordinates:
+        found = index_coordinates("feature", frame.columns) if "feature" in dims else {}
+        if "sample" in dims:
+            found |= index_coordinates("sample", frame.index.compute() if lazy else frame.index)
+        return found
+
+    return Found([replace(any_array(values), dims=("sample", "feature"))], coordinates)
+
+
+def from_parquet(path: Any, wanted: Wanted, features: Any, storage_options: Any) -> Found:
+    require("pyarrow", "tables", "Reading Parquet")
+    import dask.dataframe
+
+    return from_frame(
+        dask.dataframe.read_parquet(path, storage_options=storage_options), wanted, features
+    )
+
+
+def index_coordinates(dim: str, index: Any) -> Coordinates:
+    if not isinstance(index, pd.MultiIndex):
+        return {dim: xr.Variable(dim, index)}
+    names = [
+        f"{dim}_level_{i}" if name is None else str(name) for i, name in enumerate(index.names)
+    ]
+    return {name: xr.Variable(dim, index.get_level_values(i)) for i, name in enumerate(names)}
+
+
+def _values(frame: Any, dtype: np.dtype[Any]) -> Any:
+    if all(isinstance(kind, np.dtype) for kind in frame.dtypes):
+        return frame.to_numpy(dtype)
+    return frame.to_numpy(dtype, na_value=np.nan)
+
+
+def _is_numeric(dtype: Any) -> bool:
+    types = pd.api.types
+    return bool(types.is_numeric_dtype(dtype) and not types.is_complex_dtype(dtype))
+
+
+def _are_labels(features: Any) -> bool:
+    return (
+        isinstance(features, list | tuple | pd.Index | np.ndarray)
+        and np.asarray(features).dtype != bool
+    )

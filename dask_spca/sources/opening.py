@@ -1,0 +1,123 @@
+"""Decides what kind of input an object, path or URL is."""
+
+import glob
+import os
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+import zarr
+from zarr.abc.store import Store
+from zarr.storage import StorePath
+
+from ..errors import InputError
+from ..files import is_zarr
+from ..options import ReadOptions
+from ..table.remote import without_secrets
+from .found import Found, Wanted
+from .from_anndata import from_anndata, from_anndata_group, from_h5ad, is_anndata_group
+from .from_arrays import any_array, from_npy
+from .from_frames import from_frame, from_parquet
+from .from_xarray import from_netcdf, from_xarray
+from .from_zarr import array_field, from_group, open_node
+
+_PARQUET = (".parquet", ".parq", ".pq")
+_TEXT = (".csv", ".tsv", ".txt")
+_NETCDF_SIGNATURES = (b"CDF", b"\x89HD")
+
+
+def as_place(data: Any) -> Path | str | None:
+    """An absolute path, or a URL; None for an object."""
+    if not isinstance(data, str | os.PathLike):
+        return None
+    text = os.fspath(data).removeprefix("file://")
+    return text if "://" in text else Path(text).expanduser().resolve()
+
+
+def find(data: Any, options: ReadOptions, wanted: Wanted) -> Found:
+    if (place := as_place(data)) is not None:
+        return _at_place(place, options, wanted)
+    if isinstance(data, Store | StorePath):
+        return _in_zarr(open_node(data), wanted)
+    if isinstance(data, zarr.Array | zarr.Group):
+        return _in_zarr(data, wanted)
+    if isinstance(data, xr.DataArray | xr.Dataset):
+        return from_xarray(data, wanted)
+    if isinstance(data, pd.DataFrame) or (
+        hasattr(data, "columns") and hasattr(data, "map_partitions")
+    ):
+        return from_frame(data, wanted, options.features)
+    if hasattr(data, "obs_names") and hasattr(data, "layers"):
+        return from_anndata(data, wanted)
+    if isinstance(data, list | tuple) and data and all(map(as_place, data)):
+        return _in_files(
+            [_existing(Path(path).expanduser().resolve()) for path in data], options, wanted
+        )
+    if wanted.asked:
+        raise InputError("A plain array has no variables to choose from. Leave out variables.")
+    return Found([any_array(data)])
+
+
+def _in_zarr(node: Any, wanted: Wanted) -> Found:
+    if isinstance(node, zarr.Array):
+        return Found([array_field(node)])
+    if node.attrs.get("dask_spca") == "covariance":
+        raise InputError(
+            "This store is a saved covariance, not data. Open it with Covariance.load."
+        )
+    return (from_anndata_group if is_anndata_group(node) else from_group)(node, wanted)
+
+
+def _at_place(place: Path | str, options: ReadOptions, wanted: Wanted) -> Found:
+    suffixes = [suffix.lower() for suffix in Path(without_secrets(place)).suffixes[-2:]]
+    if set(suffixes) & set(_TEXT) and not Path(place).is_dir():
+        separator = ", sep='\\t'" if ".tsv" in suffixes else ""
+        raise InputError(
+            "Text files need choices about headers, separators and labels, so read this one first: "
+            f"data = dask.dataframe.read_csv({without_secrets(place)!r}{separator})"
+        )
+    if isinstance(place, str):
+        if set(suffixes) & set(_PARQUET):
+            return from_parquet(place, wanted, options.features, options.storage_options)
+        return _in_zarr(open_node(place, options.storage_options), wanted)
+    if not place.exists() and (matches := sorted(glob.glob(str(place), recursive=True))):  # noqa: PTH207
+        return _in_files(list(map(Path, matches)), options, wanted)
+    if _existing(place).is_file():
+        return _in_files([place], options, wanted)
+    if not is_zarr(place) and any(path.suffix in _PARQUET for path in place.rglob("*")):
+        return from_parquet(place, wanted, options.features, None)
+    return _in_zarr(open_node(place), wanted)
+
+
+def _in_files(paths: list[Path], options: ReadOptions, wanted: Wanted) -> Found:
+    signatures = {_signature(path) for path in paths}
+    first, single = paths[0], len(paths) == 1
+    if single and first.suffix.lower() == ".h5ad":
+        return from_h5ad(first, wanted)
+    if signatures <= set(_NETCDF_SIGNATURES):
+        return from_netcdf(paths, wanted, options.fill_value)
+    if signatures == {b"PAR"}:
+        return from_parquet(paths, wanted, options.features, None)
+    if single and signatures == {b"\x93NU"}:
+        return from_npy(first)
+    if single and (first.is_dir() or (signatures == {b"PK\x03"} and first.suffix != ".npz")):
+        return _in_zarr(open_node(first), wanted)
+    raise InputError(
+        f"Cannot read {first}{'' if single else ' together with the other matches'}. Pass one zarr "
+        "store (a folder or a zip), .h5ad or .npy file, any number of netCDF or Parquet files, or "
+        "load the data and pass the object."
+    )
+
+
+def _signature(path: Path) -> bytes:
+    if path.is_dir():
+        return b""
+    with path.open("rb") as file:
+        return file.read(3)
+
+
+def _existing(path: Path) -> Path:
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist. Check the path.")
+    return path

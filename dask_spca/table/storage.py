@@ -1,0 +1,123 @@
+"""What every kind of stored array offers, and the simplest kind: one already in memory."""
+
+import hashlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from dask.task_spec import DataNode, GraphNode
+from dask.typing import Key
+
+from ..arrays import Matrix
+from ..scratch import Scratch
+from .grid import Box, Grid, within
+
+Graph = Mapping[Key, Any]
+
+REQUEST_BYTES = 2**25  # of chunks being decoded at a time by one task, unless they are larger
+
+
+class Storage(ABC):
+    """An n-dimensional array that tasks read box by box."""
+
+    grid: Grid  # the stored chunks
+    dtype: np.dtype[Any]
+    density: float | None = None  # the share of stored entries if sparse
+    resident = False  # in this process's memory, so that reading is free
+    computed = False  # the output of a dask graph
+    remote = False  # reads wait on a network
+
+    @abstractmethod
+    def read(self, box: Box, scratch: Scratch) -> Matrix:
+        """The values in a box. The caller may overwrite them unless they are read-only."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Text that changes when the array is seen to have been rewritten."""
+
+    def prefix_fingerprint(self, axis: int, length: int) -> str:
+        """The same for the first `length` steps of an axis, where that can be had cheaply."""
+        return ""
+
+    def connect(self, threads: int) -> "Storage":
+        """Called at the start of a task: the same array, ready to read on so many threads."""
+        return self
+
+    def stage(self, tasks: Sequence[Sequence[Box]]) -> tuple[Graph, list[GraphNode]]:
+        """For each task, which will read the given boxes, a node that yields its storage.
+
+        The graph holds whatever those nodes refer to.
+        """
+        return {}, [DataNode(None, self)] * len(tasks)
+
+    @property
+    def cell_bytes(self) -> float:
+        """Decoded bytes per cell; a sparse entry also has an index."""
+        if self.density is None:
+            return self.dtype.itemsize
+        return self.density * (self.dtype.itemsize + 4)
+
+
+def is_sparse(values: Any) -> bool:
+    # Duck typing spares dense work the import of scipy.sparse.
+    return hasattr(values, "tocsr") and hasattr(values, "nnz")
+
+
+def read_only(values: Any) -> Any:
+    view = values.view()
+    view.flags.writeable = False
+    return view
+
+
+class InMemory(Storage):
+    """A NumPy array, memory-mapped or not, or a CSR array."""
+
+    resident = True
+
+    def __init__(self, values: Matrix, bounds: Box | None = None) -> None:
+        self.values = values
+        self.dtype = values.dtype
+        self._bounds = bounds or tuple(slice(0, size) for size in values.shape)
+        self.grid = Grid.of(values.shape, (1,) * values.ndim)
+        if is_sparse(values):
+            self.density = values.nnz / max(math.prod(values.shape), 1)
+            self.grid = Grid.of(values.shape, (1, values.shape[1]))
+
+    def read(self, box: Box, scratch: Scratch) -> Matrix:
+        local = within(box, self._bounds)
+        if self.density is None:
+            return read_only(self.values[local])
+        rows, columns = local
+        first, last = self.values.indptr[[rows.start, rows.stop]]
+        arrays = (
+            read_only(self.values.data[first:last]),
+            read_only(self.values.indices[first:last]),
+            self.values.indptr[rows.start : rows.stop + 1] - first,
+        )
+        block = type(self.values)(arrays, shape=(rows.stop - rows.start, self.values.shape[1]))
+        return block if columns == slice(0, block.shape[1]) else block[:, columns]
+
+    def stage(self, tasks: Sequence[Sequence[Box]]) -> tuple[Graph, list[GraphNode]]:
+        # Each task carries a view of its own share, which is all that a cluster has to ship.
+        return {}, [DataNode(None, self._share(boxes)) for boxes in tasks]
+
+    def _share(self, boxes: Sequence[Box]) -> Storage:
+        if not boxes:
+            return self
+        bounds = tuple(
+            slice(min(span.start for span in spans), max(span.stop for span in spans))
+            for spans in zip(*boxes, strict=True)
+        )
+        return InMemory(self.read(bounds, Scratch()), bounds)
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for box in self.grid.joined(2**22):
+            block = self.read(box, Scratch())
+            for array in (
+                (block.data, block.indices, block.indptr) if is_sparse(block) else (block,)
+            ):
+                digest.update(array.tobytes())
+        return digest.hexdigest()
