@@ -2,25 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from dask_spca.arrays import Floats, Index, Mask
+from dask_spca.solver.ascent import Limits
 from dask_spca.solver.deflation import Remainder
 from dask_spca.solver.operators import Operator
 from dask_spca.solver.options import SolverOptions
 from dask_spca.solver.power import Penalty
-from dask_spca.solver.refinement import Limits, refine, total_variance
+from dask_spca.solver.recombination import recombined
+from dask_spca.solver.refinement import refine
 from dask_spca.solver.search import Found, Search
 from dask_spca.solver.selection import oriented, unit, without_dust
 from dask_spca.solver.settings import Settings, Status
 from dask_spca.solver.starts import Survey
-from dask_spca.solver.variance import decorrelate
+from dask_spca.solver.variance import adjusted_variance
 
 # The share of a fresh fit's starts that a fit with a warm start makes.
 WARM_EFFORT = 0.15
 
-# Given the earlier components as rows, the variance that `keep_variance` is a share of.
+# Given the earlier components, the variance that `keep_variance` is a share of.
 Ceiling = Callable[[list[Floats]], float]
 
 
@@ -41,12 +44,15 @@ def solve(operator: Operator, options: SolverOptions, eps: float) -> Components:
 def solve_path(operator: Operator, budgets: list[SolverOptions], eps: float) -> list[Components]:
     """One fit for each budget, in the order given. Each starts from the next smaller one."""
     problem = Problem.of(operator, budgets[0], eps)
-    fits: dict[int, Components] = {}
-    warm = None
-    for position in smallest_first(budgets, operator.size):
-        effort = 1 if warm is None else WARM_EFFORT
-        fits[position] = problem.solve(budgets[position], warm, effort)
-        warm = fits[position].loadings.T
+    sparsest, *others = smallest_first(budgets, operator.size)
+    fits = {sparsest: problem.solve(budgets[sparsest])}
+    warm = fits[sparsest].loadings.T
+    for position in others:
+        fit = problem.solve(budgets[position], warm, WARM_EFFORT)
+        # Without refinement, better early components can leave less for the later ones.
+        if problem.total(fit.loadings.T) < problem.total(warm):
+            fit = problem.climb(budgets[position], warm, WARM_EFFORT)
+        fits[position], warm = fit, fit.loadings.T
     return [fits[position] for position in range(len(budgets))]
 
 
@@ -57,21 +63,23 @@ def smallest_first(budgets: list[SolverOptions], n_features: int) -> list[int]:
 
 @dataclass(frozen=True)
 class Problem:
-    """An operator made ready for any number of fits."""
+    """An operator made ready for any number of fits. A warm start has components as rows."""
 
     whole: Remainder
-    survey: Survey
     settings: Settings
 
     @classmethod
     def of(
         cls, operator: Operator, options: SolverOptions, eps: float, effort: float = 1
     ) -> "Problem":
-        settings = replace(Settings.of(options, eps), effort=effort)
-        whole = Remainder.of(operator, eps)
-        if not whole.free.any():
-            raise whole.exhausted(options.count)
-        return cls(whole, Survey.of(whole.base, options.count, settings), settings)
+        return cls(Remainder.of(operator, eps), Settings.of(options, eps).relaxed(effort=effort))
+
+    @cached_property
+    def survey(self) -> Survey:
+        return Survey.of(self.whole.base, self.settings)
+
+    def total(self, loadings: Floats) -> float:
+        return float(adjusted_variance(self.whole.base, loadings).sum())
 
     def solve(
         self,
@@ -80,24 +88,36 @@ class Problem:
         effort: float = 1,
         ceiling: Ceiling | None = None,
     ) -> Components:
-        """One fit. With `n_nonzero`, it is no worse than `warm`, rows within the same limits."""
-        settings = replace(self.settings, effort=effort * self.settings.effort)
-        operator = self.whole.base
+        """One fit. If it is refined, it is no worse than `warm`."""
+        operator, settings = self.whole.base, self.settings.relaxed(effort=effort)
         found, usable = self._one_by_one(options, settings, warm, ceiling)
         loadings, statuses = np.array([f.vector for f in found]), [f.status for f in found]
-        if options.n_nonzero is not None:
-            sizes = np.minimum(options.sizes(operator.size), operator.size)
-            free = np.count_nonzero(self.whole.free)
-            already_best = options.count == 1 or (sizes.min() >= free and not options.nonnegative)
-            fell_behind = warm is not None and (
-                total_variance(operator, warm) > total_variance(operator, loadings)
-            )
-            if fell_behind or (options.refine and not already_best):
-                start = warm if warm is not None and fell_behind else loadings
-                limits = Limits(sizes, usable | (start != 0))
-                loadings, refined = refine(operator, start, limits, settings)
-                statuses = [status & refined for status in statuses]
-        return self._finished(loadings, statuses)
+        limits = self._limits(options, usable)
+        is_pca = limits.sizes.min() >= self.whole.free.sum() and not options.nonnegative
+        if options.n_nonzero is None or not options.refine or options.count == 1 or is_pca:
+            return self._finished(loadings, statuses)
+        parts = [np.vstack([f.vector, *f.runners_up]) for f in found]
+        others = recombined(operator, parts, limits, settings)
+        if warm is not None and self.total(warm) > self.total(loadings):
+            loadings, limits = warm, self._limits(options, usable | (warm != 0))
+        starts = np.concatenate([loadings[None], others])
+        loadings, refined = refine(operator, starts, limits, settings)
+        return self._finished(loadings, [status & refined for status in statuses])
+
+    def climb(self, options: SolverOptions, warm: Floats, effort: float = 1) -> Components:
+        """Refine `warm` within `n_nonzero`, with no search for other components."""
+        usable, remainder = warm != 0, self.whole
+        for j, vector in enumerate(warm):
+            usable[j] |= remainder.usable()
+            if j + 1 < len(warm):
+                remainder = remainder.without(vector, disjoint=False)
+        limits, settings = self._limits(options, usable), self.settings.relaxed(effort=effort)
+        loadings, status = refine(self.whole.base, warm[None], limits, settings)
+        return self._finished(loadings, [status] * len(warm))
+
+    def _limits(self, options: SolverOptions, usable: Mask) -> Limits:
+        size = self.whole.base.size
+        return Limits(np.minimum(options.sizes(size), size), usable)
 
     def _one_by_one(
         self,
@@ -107,7 +127,7 @@ class Problem:
         ceiling: Ceiling | None,
     ) -> tuple[list[Found], Mask]:
         """Each component as the best addition to those before it, and the features open to it."""
-        remainder, survey = self.whole, self.survey
+        remainder, survey = self.whole, None
         found: list[Found] = []
         masks = []
         for j in range(options.count):
@@ -115,30 +135,43 @@ class Problem:
             if not usable.any():
                 raise remainder.exhausted(options.count)
             operator = remainder.operator(usable)
+            survey = (survey or self.survey).renewed(operator, settings)
             hints = np.empty((0, operator.size)) if warm is None else warm[j : j + 1] * usable
-            search = Search(operator, survey, settings, unit(hints[hints.any(axis=1)]))
-            if options.n_nonzero is not None:
-                best = search.with_count(options.sizes(operator.size)[j])
-            elif options.penalised:
-                best = search.with_penalty(Penalty(*options.weights()[j]))
-            else:
-                most = ceiling([f.vector for f in found]) if ceiling else 0
-                best = search.with_share(options.shares()[j], most)
-            variance = np.array(search.variance(best.vector))
-            vector = without_dust(best.vector, remainder.base.diagonal, variance)
-            found.append(Found(vector, best.status))
+            # The first component matters most, and nothing later corrects a fit of only one.
+            effort = settings.relaxed(effort=0.5 if j else 1)
+            search = Search(operator, survey, effort, unit(hints[hints.any(axis=1)]))
+            best = _next_component(search, options, found, ceiling)
+            found.append(best)
+            # Refinement may hand over a feature that an earlier disjoint component took.
             masks.append(usable | (self.whole.free & ~remainder.free))
             if j + 1 < options.count:
-                remainder = remainder.without(vector, options.disjoint)
-                survey = survey.without(vector, remainder.removed[-1])
+                remainder = remainder.without(best.vector, options.disjoint)
+                survey = survey.without(best.vector, float(remainder.removed[-1] @ best.vector))
         return found, np.array(masks)
 
     def _finished(self, loadings: Floats, statuses: list[Status]) -> Components:
         operator = self.whole.base
-        adjusted = decorrelate(loadings @ operator.apply(loadings).T)[0]
-        loadings = oriented(without_dust(loadings, operator.diagonal, adjusted), self.settings.tie)
+        loadings = without_dust(loadings, operator.diagonal, adjusted_variance(operator, loadings))
         return Components(
-            loadings.T,
+            oriented(loadings, self.settings.tie).T,
             np.array([status.converged for status in statuses]),
             np.array([status.n_iter for status in statuses], dtype=np.intp),
         )
+
+
+def _next_component(
+    search: Search, options: SolverOptions, earlier: list[Found], ceiling: Ceiling | None
+) -> Found:
+    j, operator = len(earlier), search.operator
+    if options.n_nonzero is not None:
+        best = search.with_count(options.sizes(operator.size)[j])
+    elif options.penalised:
+        best = search.with_penalty(Penalty(*options.weights()[j]))
+    else:
+        most = ceiling([f.vector for f in earlier]) if ceiling else 0
+        best = search.with_share(options.shares()[j], most)
+    if not options.disjoint:
+        return best
+    # A feature held only by rounding must stay free for later components.
+    variance = np.array(search.variance(best.vector))
+    return replace(best, vector=without_dust(best.vector, operator.diagonal, variance))

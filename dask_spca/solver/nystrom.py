@@ -5,7 +5,7 @@ import numpy as np
 from dask_spca.arrays import Floats
 from dask_spca.solver.eigen import descending_eigh
 from dask_spca.solver.operators import blocks
-from dask_spca.solver.settings import rank_tolerance
+from dask_spca.solver.settings import TINY, rank_tolerance
 
 
 def extend_model(factor: Floats, probes: Floats, products: Floats, eps: float) -> Floats:
@@ -39,8 +39,8 @@ def _scales(factor: Floats, probes: Floats, products: Floats, variances: Floats)
     A probe with no variance still has the rounding of the features that it sums, whose variances
     the model and the products bound from below.
     """
-    lengths = np.maximum(np.einsum("ij,ij->j", probes, probes, dtype=np.float64), 1e-290)
-    steepest = np.max(variances / lengths, initial=1e-290)
+    lengths = np.maximum(np.einsum("ij,ij->j", probes, probes, dtype=np.float64), TINY)
+    steepest = np.max(variances / lengths, initial=TINY)
     summed = np.zeros(len(lengths))
     for rows in blocks(len(factor), factor.shape[1] + len(lengths)):
         seen = np.square(products[rows], dtype=np.float64) @ (1 / lengths) / len(lengths) / steepest

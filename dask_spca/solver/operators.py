@@ -66,6 +66,10 @@ class Operator(ABC):
         """For each feature, the variance that rounding could account for."""
         return rank_tolerance(eps) * self.diagonal
 
+    def step_work(self, n_nonzero: int) -> float:
+        """The cost of a whole step for one vector: the product, and choosing among its entries."""
+        return self.work(n_nonzero) + 15 * self.size
+
     @property
     @abstractmethod
     def explicit_limit(self) -> int:

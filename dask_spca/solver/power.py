@@ -12,9 +12,7 @@ import numpy as np
 from dask_spca.arrays import Floats, Index
 from dask_spca.solver.operators import Operator
 from dask_spca.solver.selection import dots, largest, strength, unit
-from dask_spca.solver.settings import Settings, Status
-
-_NO_VARIANCE = 1e-290
+from dask_spca.solver.settings import TINY, Settings, Status
 
 
 class Rule(Protocol):
@@ -101,7 +99,7 @@ class Iterates:
 
 
 def _variance(f: Floats, product: Floats) -> Floats:
-    return np.maximum(dots(f, product), _NO_VARIANCE)
+    return np.maximum(dots(f, product), TINY)
 
 
 def evaluate(operator: Operator, rule: Rule, f: Floats) -> Iterates:

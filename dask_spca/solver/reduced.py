@@ -12,7 +12,7 @@ from dask_spca.solver.model import Model
 from dask_spca.solver.options import SolverOptions
 from dask_spca.solver.screening import Proposal, first_proposal, improved, solve_on, working_set
 from dask_spca.solver.selection import unit
-from dask_spca.solver.settings import rank_tolerance
+from dask_spca.solver.settings import TINY, rank_tolerance
 from dask_spca.solver.variance import decorrelate, explain
 
 MAX_PASSES = 12
@@ -93,7 +93,7 @@ def solve_reduced(passes: Passes, budgets: list[SolverOptions], eps: float) -> R
             break
         before = model.eigenvalues(budgets[0].count)
         model = _one_round(passes, model, open_fits, drift > _SETTLED_SIZE)
-        drift = np.max(1 - before / np.maximum(model.eigenvalues(len(before)), 1e-290))
+        drift = np.max(1 - before / np.maximum(model.eigenvalues(len(before)), TINY))
     return _outcome(model, fits, order)
 
 

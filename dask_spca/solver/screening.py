@@ -6,17 +6,17 @@ import numpy as np
 
 from dask_spca.arrays import Floats, Index, Mask
 from dask_spca.solver.ceiling import ModelCeiling
-from dask_spca.solver.components import Components, Problem
+from dask_spca.solver.components import WARM_EFFORT, Components, Problem
 from dask_spca.solver.model import Model
 from dask_spca.solver.operators import Operator, spread
 from dask_spca.solver.options import SolverOptions
 from dask_spca.solver.selection import largest, strength
-from dask_spca.solver.variance import decorrelate
+from dask_spca.solver.settings import ROUGH_TIE
+from dask_spca.solver.variance import adjusted_variance, decorrelate
 
 # A first search covers at least this many features.
 _FIRST_POOL = 20_000
 _MAX_REPOOLS = 8
-_ROUGH_TIE = 1e-4
 # The model errs by more than this, so a tighter tolerance on it buys nothing.
 _MODEL_TOL = 1e-6
 
@@ -58,9 +58,12 @@ def solve_on(
 ) -> Proposal:
     """Fit `operator`, which stands for S on `pool`. With no effort, only climb from `warm`."""
     start = None if warm is None else warm.rows_on(pool)
-    problem = Problem.of(operator, options, model.eps, effort)
-    fit = problem.solve(options, start, ceiling=ModelCeiling(model, pool, operator, options))
-    return Proposal(pool, fit, decorrelate(fit.loadings.T @ operator.product(fit.loadings))[0])
+    problem = Problem.of(operator, options, model.eps, effort or WARM_EFFORT)
+    if start is not None and not effort and options.n_nonzero is not None and options.refine:
+        fit = problem.climb(options, start)
+    else:
+        fit = problem.solve(options, start, ceiling=ModelCeiling(model, pool, operator, options))
+    return Proposal(pool, fit, adjusted_variance(operator, fit.loadings.T))
 
 
 def first_proposal(model: Model, options: SolverOptions) -> Proposal:
@@ -86,12 +89,12 @@ def improved(
         if options.n_nonzero is not None:
             sizes = np.array(options.sizes(len(model.diagonal)))
         if attempt or small is None:
-            contenders = largest(pulls, sizes + 1 + sizes // 16, _ROUGH_TIE).any(axis=0)
+            contenders = largest(pulls, sizes + 1 + sizes // 16, ROUGH_TIE).any(axis=0)
             contenders[proposal.pool] = False
             if np.count_nonzero(contenders) <= sizes.sum() // 200:
                 break
         margin = sizes // 4 if options.n_nonzero is not None else sizes * (1 + (small is None))
-        chosen = largest(pulls, sizes + margin + 64, _ROUGH_TIE).any(axis=0)
+        chosen = largest(pulls, sizes + margin + 64, ROUGH_TIE).any(axis=0)
         chosen[proposal.support] = True
         pool = np.flatnonzero(chosen)
         operator = model.lower_bound(pool) if small is False else model.estimate(pool)
@@ -137,5 +140,5 @@ def _fill(chosen: Mask, rankings: list[Floats], room: int) -> Index:
     for position, ranking in enumerate(rankings):
         share = int(room - np.count_nonzero(chosen)) // (len(rankings) - position)
         if share > 0:
-            chosen |= largest(ranking * ~chosen, share, _ROUGH_TIE)
+            chosen |= largest(ranking * ~chosen, share, ROUGH_TIE)
     return np.flatnonzero(chosen)

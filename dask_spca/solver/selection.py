@@ -3,9 +3,7 @@
 import numpy as np
 
 from dask_spca.arrays import Array, Floats, Index, Mask
-from dask_spca.solver.settings import FLOAT64_SLACK
-
-_TINY = float(np.finfo(np.float64).tiny)
+from dask_spca.solver.settings import FLOAT64_SLACK, TINY
 
 
 def dots(left: Floats, right: Floats) -> Floats:
@@ -16,7 +14,7 @@ def dots(left: Floats, right: Floats) -> Floats:
 
 def unit(vectors: Floats) -> Floats:
     """Rows scaled to unit length. A row of zeros stays as it is."""
-    lengths: Floats = np.sqrt(dots(vectors, vectors) + _TINY)
+    lengths: Floats = np.sqrt(dots(vectors, vectors) + TINY)
     return vectors / lengths[..., None]
 
 
@@ -28,21 +26,20 @@ def strength(vectors: Floats, nonnegative: bool) -> Floats:
 def largest(values: Floats, counts: int | Index, tie: float) -> Mask:
     """Mark the `counts` largest positive entries of each row of non-negative `values`."""
     width = values.shape[-1]
-    if isinstance(counts, int):
-        if counts >= width:
-            return values > 0
-        cut = np.partition(values, width - counts, axis=-1)[..., width - counts, None]
-        wanted: Array = np.array(counts)
+    wanted: Array = np.minimum(counts, width)[..., None]
+    first = int(wanted.flat[0]) if wanted.size else 1
+    if (wanted == first).all():
+        cut = np.partition(values, width - first, axis=-1)[..., width - first, None]
     else:
-        wanted = np.broadcast_to(np.minimum(counts, width), values.shape[:-1])[..., None]
-        cut = np.take_along_axis(np.sort(values, axis=-1), width - wanted, axis=-1)
+        places = np.broadcast_to(width - wanted, (*values.shape[:-1], 1))
+        cut = np.take_along_axis(np.sort(values, axis=-1), places, axis=-1)
     chosen: Mask = values > cut * (1 - tie)
     if (chosen.sum(axis=-1, keepdims=True) <= wanted).all():
         return chosen
     clear = values > cut * (1 + tie)
     tied = chosen & ~clear
-    places = wanted - clear.sum(axis=-1, keepdims=True)
-    chosen &= clear | (tied.cumsum(axis=-1) <= places)
+    room = wanted - clear.sum(axis=-1, keepdims=True)
+    chosen &= clear | (tied.cumsum(axis=-1) <= room)
     return chosen
 
 
@@ -60,6 +57,14 @@ def ranking(costs: Floats, tie: float) -> Index:
     level = np.zeros(len(costs), dtype=np.intp)
     level[order[1:]] = np.cumsum(ordered[1:] > ordered[:-1] * (1 + tie))
     return np.argsort(level, kind="stable")
+
+
+def varied(costs: Floats, resemblance: Floats, limit: float, tie: float) -> Index:
+    """The ranking, with each row that resembles a better one beyond `limit` moved to the back."""
+    order = ranking(costs, tie)
+    place = np.argsort(order)
+    repeats = ((resemblance > limit) & (place < place[:, None])).any(axis=1)
+    return order[np.argsort(repeats[order], kind="stable")]
 
 
 def winner(vectors: Floats, costs: Floats, tie: float) -> int:

@@ -1,6 +1,6 @@
 """The tolerances and the effort that every stage of a solve shares."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,6 +8,10 @@ from dask_spca.solver.options import SolverOptions
 
 # What float64 sums and the solver's own arithmetic may lose, whatever the products' precision.
 FLOAT64_SLACK = 1e-12
+# Estimates that only decide where to look count as tied within this.
+ROUGH_TIE = 1e-4
+# Stands in for a variance of zero in a denominator.
+TINY = 1e-290
 
 
 def rank_tolerance(eps: float) -> float:
@@ -50,6 +54,10 @@ class Settings:
     def afford(self, count: float, least: int, most: int) -> int:
         """How many starts to make, where full effort would pay for `count`."""
         return max(least, int(self.effort * min(count, most)))
+
+    def relaxed(self, tol: float = 0, effort: float = 1) -> "Settings":
+        """These settings with a tolerance no tighter than `tol`, and a share of the effort."""
+        return replace(self, tol=max(self.tol, tol), effort=self.effort * effort)
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,11 @@ from dask_spca.arrays import Floats, Index
 from dask_spca.solver.eigen import descending_eigh, leading_pairs
 from dask_spca.solver.operators import Operator, blocks
 from dask_spca.solver.selection import dots, first_largest, largest, oriented, unit
-from dask_spca.solver.settings import Settings
+from dask_spca.solver.settings import ROUGH_TIE, Settings
 
 # The scan of columns reads at most this many entries.
 _SCAN_WORK = 7e7
-# Promise is a float32 estimate, so close values count as tied.
-_ROUGH_TIE = 1e-4
+_DIRECTIONS = 8
 
 
 @dataclass(frozen=True)
@@ -29,24 +28,30 @@ class Survey:
     sizes: Index
     promise: Floats
     directions: Floats
+    age: int = 0
 
     @classmethod
-    def of(cls, operator: Operator, n_components: int, settings: Settings) -> "Survey":
-        start = settings.rng.standard_normal((n_components + 3, operator.size))
-        pairs = leading_pairs(operator, start, tol=1e-2, max_iter=4)
-        directions = pairs.vectors * np.sqrt(np.maximum(pairs.values, 0))[:, None]
-        affordable = _SCAN_WORK / max(operator.size, operator.work(1))
+    def of(cls, operator: Operator, settings: Settings) -> "Survey":
+        directions = _directions(operator, settings)
+        affordable = _SCAN_WORK / max(float(operator.size), operator.work(1))
         prior = (operator.diagonal + (directions**2).sum(axis=0)) * (operator.diagonal > 0)
         features = _shortlist(prior, settings.afford(affordable, 16, operator.size))
         sizes = ladder(operator.size, 1.4)
         promise = _scan(operator, features, sizes)
         return cls(features, operator.diagonal[features], sizes, promise, directions)
 
-    def without(self, vector: Floats, removed: Floats) -> "Survey":
-        """The survey after a component, whose score has covariances `removed`, is taken out."""
+    def without(self, vector: Floats, deviation: float) -> "Survey":
+        """The survey after taking out `vector`, whose score adds `deviation` squared."""
         overlap = self.directions @ vector
-        share = unit(overlap) * min(1, float(np.linalg.norm(overlap) / (removed @ vector + 1e-150)))
-        return replace(self, directions=self.directions - np.outer(share, share @ self.directions))
+        share = overlap / max(deviation, float(np.linalg.norm(overlap)), 1e-150)
+        directions = self.directions - np.outer(share, share @ self.directions)
+        return replace(self, directions=directions, age=self.age + 1)
+
+    def renewed(self, operator: Operator, settings: Settings) -> "Survey":
+        """The survey with new directions, if the components so far may have used up its own."""
+        if self.age < _DIRECTIONS - 2:
+            return self
+        return replace(self, directions=_directions(operator, settings), age=0)
 
     def columns(self, operator: Operator, n_nonzero: int, count: int) -> Floats:
         """The `count` or so columns of what is left that promise most with `n_nonzero` entries."""
@@ -56,14 +61,14 @@ class Survey:
         neighbours = (self.promise[:, rung] - 1) * left[self.features] / self.variances
         expected = left.copy()
         expected[self.features] *= 1 + np.maximum(neighbours, 0)
-        chosen = np.union1d(_shortlist(expected, count), [first_largest(left, _ROUGH_TIE)])
+        chosen = np.union1d(_shortlist(expected, count), [first_largest(left, ROUGH_TIE)])
         return operator.rows(chosen)
 
     def leading(self, operator: Operator, count: int, settings: Settings) -> Floats:
         """Rough leading eigenvectors of what is left; with both signs, where sign matters."""
         directions = self.directions * (operator.diagonal > 0)
         mix = descending_eigh(directions @ directions.T)[1]
-        leading = oriented(unit(mix[:count] @ directions), _ROUGH_TIE)
+        leading = oriented(unit(mix[:count] @ directions), ROUGH_TIE)
         return np.vstack([leading, -leading]) if settings.nonnegative else leading
 
 
@@ -73,6 +78,13 @@ def ladder(top: int, ratio: float) -> Index:
     return np.union1d(np.minimum(rungs, top).astype(np.intp), [top])
 
 
+def _directions(operator: Operator, settings: Settings) -> Floats:
+    start = settings.rng.standard_normal((_DIRECTIONS, operator.size))
+    pairs = leading_pairs(operator, start, tol=1e-2, max_iter=3)
+    directions: Floats = pairs.vectors * np.sqrt(np.maximum(pairs.values, 0))[:, None]
+    return directions
+
+
 def _shortlist(scores: Floats, count: int) -> Index:
     """About `count` features of positive score: the best overall, and the best of each stretch.
 
@@ -80,10 +92,10 @@ def _shortlist(scores: Floats, count: int) -> Index:
     """
     if count >= np.count_nonzero(scores):
         return np.flatnonzero(scores)
-    chosen = largest(scores, (count + 1) // 2, _ROUGH_TIE)
+    chosen = largest(scores, (count + 1) // 2, ROUGH_TIE)
     length = -(-len(scores) // max(1, count // 2))
     stretches = np.pad(scores * ~chosen, (0, -len(scores) % length)).reshape(-1, length)
-    chosen[first_largest(stretches, _ROUGH_TIE) + length * np.arange(len(stretches))] = True
+    chosen[first_largest(stretches, ROUGH_TIE) + length * np.arange(len(stretches))] = True
     return np.flatnonzero(chosen & (scores > 0))
 
 

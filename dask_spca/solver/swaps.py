@@ -6,10 +6,11 @@ from dask_spca.arrays import Floats, Index
 from dask_spca.solver.operators import Operator, spread
 from dask_spca.solver.power import Count, Iterates, evaluate, follow
 from dask_spca.solver.selection import dots, first_largest, largest, strength, unit, winner
-from dask_spca.solver.settings import Settings, Status
+from dask_spca.solver.settings import TINY, Settings, Status
 
-# Features outside a support that are considered for it.
+# Swaps are sought between this many of the strongest outsiders and of the weakest members.
 _ENTRANTS = 40
+_LEAVERS = 6
 
 
 def swap_search(
@@ -62,7 +63,7 @@ def _climb(matrix: Floats, f: Floats, rule: Count, settings: Settings) -> tuple[
         if len(changed):
             f[changed] = _refit(matrix, moved[better | level], settings.nonnegative)
             variance[changed] = dots(f[changed] @ matrix, f[changed])
-    best = winner(f, 1 / np.maximum(variance, 1e-290), settings.tie)
+    best = winner(f, 1 / np.maximum(variance, TINY), settings.tie)
     return f[best], Status(n_iter, converged=best not in active)
 
 
@@ -96,6 +97,8 @@ def _best_swaps(
     With feature i out, the best mix of the rest and feature j is a 2 x 2 eigenproblem.
     """
     rows, support = _supports(f)
+    if support.shape[1] > 2 * _LEAVERS:
+        support = support[rows, np.argsort(np.abs(f[rows, support]), axis=1)[:, :_LEAVERS]]
     out, diagonal = f[rows, support], matrix.diagonal()
     # A row with one feature leaves no rest, whose variance and covariances are then 0.
     rest_length = np.sqrt(np.where(out**2 < 1 - 1e-8, 1 - out**2, np.inf))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dask_spca.arrays import Floats
+from dask_spca.solver.operators import Operator
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,11 @@ def explain(loadings: Floats, product: Floats, total_variance: float) -> Explain
     adjusted, unmix = decorrelate(covariance)
     recovered = ((product @ unmix.T) ** 2).sum(axis=0) / np.where(adjusted > 0, adjusted, np.inf)
     return Explained(covariance, adjusted, np.cumsum(recovered) / total_variance)
+
+
+def adjusted_variance(operator: Operator, loadings: Floats) -> Floats:
+    """What each row of `loadings` adds to the variance of the rows before it."""
+    return decorrelate(loadings @ operator.apply(loadings).T)[0]
 
 
 def decorrelate(covariance: Floats) -> tuple[Floats, Floats]:
