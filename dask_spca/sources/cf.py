@@ -1,9 +1,10 @@
 """The CF conventions: masks and packing, and which variables are data, coordinates or time."""
 
 import logging
+import re
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
@@ -80,6 +81,15 @@ def is_time(attrs: Mapping[str, Any], dtype: Any) -> bool:
         or str(attrs.get("axis")) == "T"
         or str(attrs.get("standard_name")) == "time"
         or " since " in str(attrs.get("units"))
+    )
+
+
+def likeness(name: str, attrs: Mapping[str, Any], axis: Literal["latitude", "longitude"]) -> int:
+    """How surely a coordinate is that axis: 0 for not at all. Attributes outrank the name."""
+    direction = "north" if axis == "latitude" else "east"
+    units = re.fullmatch(f"degrees?_?({direction}|{direction[0]})", str(attrs.get("units")).lower())
+    return 2 * bool(units or attrs.get("standard_name") == axis) + (
+        name.lower() in (axis, axis[:3])
     )
 
 

@@ -13,11 +13,11 @@ from ..options import ReadOptions
 from ..table import Part, Table
 from ..table.remote import without_secrets
 from . import cf
-from .alignment import selection
 from .found import Coordinates, Field, Found, Wanted, is_real, listing
 from .from_frames import index_coordinates
 from .labels import FeatureGrid, Labels
 from .opening import as_place, find
+from .selection import selection
 from .storable import storable_attributes, storable_coordinates
 
 
