@@ -18,7 +18,7 @@ from .reading import full_moments, plan_for, planned
 from .result import build, require_free_names
 from .solver import SolverOptions
 from .sources import Labels, Source, open_source
-from .sources.alignment import weights
+from .sources.weighting import weights
 
 _FIT_OPTIONS = (ReadOptions, RunOptions, Scaling, SolverOptions)
 

@@ -1,7 +1,7 @@
 """The result Dataset: its schema, how it is built, and how it is read back."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from .analysis import Solution
-from .arrays import Array, Floats
+from .arrays import Array, Floats, Index
 from .errors import InputError
 from .extras import require
 from .files import is_zarr, require_known_format
@@ -174,6 +174,15 @@ class Model:
     def flat(self, name: str) -> Floats:
         """A per-feature variable, with one last axis over all features."""
         return self.labels.flat(self.dataset, name, SCHEMA[name].dims)
+
+    def ranked(self) -> Iterator[tuple[int, Index, Floats]]:
+        """Each component's number, its features and their non-zero loadings, largest first."""
+        numbers, rows = self.dataset["component"].values, np.nan_to_num(self.flat("loadings"))
+        for number, loadings in zip(numbers, rows, strict=True):
+            features = np.flatnonzero(loadings)
+            # Rounding must not decide between loadings that tie.
+            features = features[np.argsort(-np.abs(loadings[features]).round(9), kind="stable")]
+            yield int(number), features, loadings[features]
 
 
 def _entry_of(name: str) -> Entry:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import InputError
+from ..text import printable
 from .arguments import parser
 
 
@@ -17,8 +18,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the reader has left
     except (InputError, OSError, ImportError, MemoryError) as error:
-        from .report import printable
-
         print(f"dask-spca: error: {printable(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

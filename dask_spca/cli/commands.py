@@ -19,8 +19,9 @@ from ..extras import require
 from ..files import replaced_atomically, require_apart, require_writable
 from ..projection import transform
 from ..result import open_result
+from ..text import printable
 from .demo import PATCHES, write_demo_store
-from .report import print_result, printable
+from .report import print_result
 
 Arguments = dict[str, Any]
 

@@ -1,6 +1,5 @@
 """Prints a result as a short table."""
 
-import re
 import shutil
 
 import numpy as np
@@ -10,15 +9,10 @@ from rich.console import Console
 from rich.table import Table
 
 from ..result import Model
+from ..text import printable
 
 _SHOWN_LOADINGS = 3
 _NARROWEST = 100
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def printable(value: object) -> str:
-    """Users' labels may hold escape sequences, which a terminal would obey."""
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(value))
 
 
 def print_result(result: xr.Dataset) -> None:
@@ -58,24 +52,18 @@ def _fit_table(model: Model) -> Table:
     )
     table.add_column("largest loadings", overflow="fold")
     dense = np.cumsum(result["pca_variance_ratio"].values)
-    for i, loadings in enumerate(np.nan_to_num(model.flat("loadings"))):
+    for i, (number, features, loadings) in enumerate(model.ranked()):
         row = result.isel(component=i)
-        largest = np.argsort(-np.abs(loadings), kind="stable")[
-            : min(_SHOWN_LOADINGS, int(row["n_nonzero"]))
-        ]
+        shares = row["explained_variance_ratio"], row["reconstruction_ratio"], dense[i]
+        largest = zip(
+            loadings[:_SHOWN_LOADINGS], map(model.labels.describe, features), strict=False
+        )
         table.add_row(
-            f"{int(row['component'])}{'' if row['converged'] else '*'}",
-            f"{int(row['n_nonzero']):,}",
+            f"{number}{'' if row['converged'] else '*'}",
+            f"{len(features):,}",
             f"{float(row['explained_variance']):.4g}",
-            *(
-                f"{float(share):.2%}"
-                for share in (
-                    row["explained_variance_ratio"],
-                    row["reconstruction_ratio"],
-                    dense[i],
-                )
-            ),
-            "\n".join(f"{loadings[j]:+.3f} {printable(model.labels.describe(j))}" for j in largest),
+            *(f"{float(share):.2%}" for share in shares),
+            "\n".join(f"{loading:+.3f} {printable(label)}" for loading, label in largest),
         )
     return table
 

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import dask.array  # noqa: F401 - xarray loads it for the result, so it counts towards the peak
 import psutil
 from dask.utils import format_bytes
 

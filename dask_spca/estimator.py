@@ -1,0 +1,228 @@
+"""`SparsePCA`: `fit` and `transform` as a scikit-learn transformer."""
+
+from dataclasses import KW_ONLY, dataclass, fields
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+import zarr
+from dask.base import compute, is_dask_collection
+
+from . import api
+from .arrays import Floats
+from .covariances import Covariance
+from .errors import InputError
+from .extras import require
+from .options import ReadOptions, RunOptions, Scaling, split_options
+from .passes.planner import Method
+from .projection import transform
+from .reconstruction import inverse_transform
+from .result import Model
+from .solver import SolverOptions, explain
+from .sources import Labels
+
+require("sklearn", "sklearn", "SparsePCA")
+
+from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
+
+if TYPE_CHECKING:
+    BaseEstimator = ClassNamePrefixFeaturesOutMixin = TransformerMixin = Any
+else:
+    from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+# A wider covariance would make every pickled model large.
+_WIDEST_KEPT = 2048
+
+
+@dataclass(eq=False, repr=False)
+class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Sparse PCA of anything that `dask_spca.fit` reads, with the same options.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        Unit loadings; 0 for features that were left out. Grids are flattened.
+    explained_variance_, explained_variance_ratio_ : ndarray of shape (n_components,)
+        Adjusted for the correlation between scores, so they may be added up.
+    mean_, n_components_, n_iter_, n_features_in_, feature_names_in_
+        As in scikit-learn's PCA.
+    result_ : xarray.Dataset
+        The labelled result, as `dask_spca.fit` returns it.
+    """
+
+    n_components: int | None = None
+    _: KW_ONLY
+    n_nonzero: Any = None
+    l0: Any = None
+    l1: Any = None
+    l2: Any = None
+    keep_variance: Any = None
+    center: bool = True
+    standardize: bool = False
+    weights: Any = None
+    nonnegative: bool = False
+    disjoint: bool = False
+    refine: bool = True
+    max_iter: int = SolverOptions.max_iter
+    tol: float = SolverOptions.tol
+    random_state: Any = 0
+    method: Method = "auto"
+    variables: Any = None
+    sample_dims: Any = None
+    features: Any = None
+    feature_names: Any = None
+    missing: str = "raise"
+    fill_value: Any = "auto"
+    precision: str = "auto"
+    storage_options: Any = None
+    memory_limit: Any = None
+    progress: bool | None = False
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the components of `X`: data of any kind, or a `Covariance`."""
+        data = self._checked(X, reset=True, least_samples=2)
+        reading, solving = self._options(ReadOptions, RunOptions), self._solving_options()
+        if not isinstance(data, Covariance) and self._keeps_covariance(data, reading | solving):
+            data = api.covariance(data, **reading)
+        kept = data if isinstance(data, Covariance) else None
+        self.result_ = api.fit(data, method=self.method, **solving, **({} if kept else reading))
+        self._covariance = kept
+        return self._named_by(self._model.labels)
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add samples, exactly. The components are solved for when they are next needed."""
+        first, solving = not self.__sklearn_is_fitted__(), self._solving_options()
+        split_options("SparsePCA", solving, Scaling, SolverOptions)
+        data, reading = self._checked(X, reset=first), self._options(ReadOptions, RunOptions)
+        if first:
+            self._covariance = api.covariance(data, **reading)
+        elif self._covariance is None:
+            raise InputError(
+                "partial_fit adds to a covariance, and fit kept none of this wide data. Set "
+                "method='covariance', or use partial_fit from the first batch."
+            )
+        else:
+            del reading["features"]  # fixed by the first batch
+            self._covariance = self._covariance.update(data, **reading)
+        self._unsolved = solving
+        vars(self).pop("result_", None)
+        return self._named_by(self._covariance.labels)
+
+    def transform(self, X: Any) -> Any:
+        """The scores: a lazy DataArray for xarray input, a dask array for dask, else NumPy."""
+        scores = self._scores(X)
+        if isinstance(X, xr.DataArray | xr.Dataset):
+            return scores
+        return scores.data if is_dask_collection(X) else scores.values
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The best linear reconstruction from scores, of the same kind of array as they are."""
+        data = inverse_transform(self.result_, X)
+        if isinstance(X, xr.DataArray) or isinstance(data, xr.Dataset):
+            return data
+        return data.data if is_dask_collection(X) else data.values
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The adjusted variance of the scores of `X`, as a share of the fitted data's variance.
+
+        On the fitted data this is the sum of `explained_variance_ratio_`.
+        """
+        scores = self._scores(X).data.reshape(-1, self.n_components_)
+        known = np.nan_to_num(scores)
+        squares, count = compute(known.T @ known, (~np.isnan(scores[:, 0])).sum())
+        total = float(self.result_["total_variance"])
+        total *= np.nan_to_num(1 - 1 / float(self.result_["n_samples"]), nan=1)
+        return float(explain(np.eye(len(squares)), squares / count, total).adjusted.sum() / total)
+
+    @cached_property
+    def result_(self) -> xr.Dataset:
+        check_is_fitted(self)
+        return api.fit(self._covariance, **self._unsolved)
+
+    @property
+    def components_(self) -> Floats:
+        return np.nan_to_num(self._model.flat("loadings"))
+
+    @property
+    def mean_(self) -> Floats:
+        return self._model.flat("feature_mean")
+
+    @property
+    def explained_variance_(self) -> Floats:
+        return self.result_["explained_variance"].values
+
+    @property
+    def explained_variance_ratio_(self) -> Floats:
+        return self.result_["explained_variance_ratio"].values
+
+    @property
+    def n_components_(self) -> int:
+        return self.result_.sizes["component"]
+
+    @property
+    def n_iter_(self) -> int:
+        return int(self.result_["n_iter"].max())
+
+    _n_features_out = n_components_
+
+    @property
+    def _model(self) -> Model:
+        return Model.of(self.result_)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_covariance")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing != "raise"
+        return tags
+
+    def _options(self, *kinds: Any) -> dict[str, Any]:
+        names = {field.name for kind in kinds for field in fields(kind)}
+        return {name: value for name, value in self.get_params(deep=False).items() if name in names}
+
+    def _solving_options(self) -> dict[str, Any]:
+        options = self._options(Scaling, SolverOptions)
+        if isinstance(self.random_state, np.random.RandomState):
+            options["random_state"] = self.random_state.randint(2**31 - 1)
+        return options
+
+    def _keeps_covariance(self, data: Any, options: dict[str, Any]) -> bool:
+        plan = api.plan(data, method=self.method, **options)
+        narrow = plan.method == "covariance" and plan.shape[1] <= _WIDEST_KEPT
+        return narrow or self.method == "covariance"
+
+    def _checked(self, X: Any, reset: bool, least_samples: int = 1, finite: bool = False) -> Any:
+        """Plain arrays get scikit-learn's checks, which would load or unlabel anything else."""
+        labelled = xr.DataArray | xr.Dataset | pd.DataFrame | Covariance
+        stored = isinstance(X, str | PathLike | zarr.Array | zarr.Group | zarr.abc.store.Store)
+        if isinstance(X, labelled) or stored or is_dask_collection(X) or hasattr(X, "obs_names"):
+            return X
+        wanted = self._solving_options()["n_components"] or 2
+        return validate_data(
+            self,
+            X,
+            reset=reset,
+            accept_sparse="csr",
+            ensure_all_finite=finite,
+            ensure_min_samples=least_samples,
+            ensure_min_features=min(wanted, 2) if reset and isinstance(wanted, int) else 1,
+        )
+
+    def _named_by(self, labels: Labels) -> Self:
+        self.n_features_in_ = labels.size
+        columns = list(labels.columns(np.arange(labels.size)).values())
+        vars(self).pop("feature_names_in_", None)
+        if len(columns) == 1 and self.feature_names is None and columns[0].dtype == object:
+            self.feature_names_in_ = columns[0]
+        return self
+
+    def _scores(self, X: Any) -> xr.DataArray:
+        # Gaps in features without a loading do no harm, but scikit-learn's users expect an error.
+        finite = not np.isnan(self.mean_).any() and self.missing == "raise"
+        data = self._checked(X, reset=False, finite=finite)
+        return transform(self.result_, data, storage_options=self.storage_options)
