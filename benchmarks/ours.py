@@ -1,0 +1,29 @@
+"""dask-spca as a contender."""
+
+import numpy as np
+from stores import N_COMPONENTS, N_NONZERO
+
+
+def fit(path, supports=None, **options):
+    """From the path to the finished Dataset."""
+    import distributed  # noqa: F401 - no contender is charged for its imports
+
+    from dask_spca import fit, plan
+
+    options = {"n_components": N_COMPONENTS, "n_nonzero": N_NONZERO, **options}
+    planned = plan(path, **options).peak_memory // 10**6
+
+    def call():
+        result = fit(path, **options)
+        facts = {"passes": result.n_passes, "route": result.method, "planned MB": planned}
+        if supports is not None:
+            found = [set(np.flatnonzero(np.nan_to_num(row))) for row in result.loadings.values]
+            # With no sparsity given, a component needs only part of its planted support.
+            facts["recovered"] = all(any(f <= set(s) for f in found) for s in supports)
+        return facts if result.converged.all() else facts | {"converged": False}
+
+    return call
+
+
+def planted_fit(store, **options):
+    return fit, {"path": store.path, "supports": store.supports.tolist(), **options}
