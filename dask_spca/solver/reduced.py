@@ -184,7 +184,8 @@ def _outcome(model: Model, fits: list[_Fit], order: list[int]) -> Reduced:
     components, products = {}, {}
     cumulative = np.cumsum(model.eigenvalues(fits[0].options.count))
     for position, fit in zip(order, fits, strict=True):
-        assert fit.measured is not None and fit.product is not None
+        assert fit.measured is not None
+        assert fit.product is not None
         loadings = fit.measured.rows(size).T
         found = fit.measured.fit
         components[position] = Components(loadings, found.converged & fit.settled, found.n_iter)

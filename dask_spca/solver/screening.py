@@ -89,12 +89,12 @@ def improved(
         if options.n_nonzero is not None:
             sizes = np.array(options.sizes(len(model.diagonal)))
         if attempt or small is None:
-            contenders = largest(pulls, sizes + 1 + sizes // 16, ROUGH_TIE).any(axis=0)
+            contenders = np.any(largest(pulls, sizes + 1 + sizes // 16, ROUGH_TIE), axis=0)
             contenders[proposal.pool] = False
             if np.count_nonzero(contenders) <= sizes.sum() // 200:
                 break
         margin = sizes // 4 if options.n_nonzero is not None else sizes * (1 + (small is None))
-        chosen = largest(pulls, sizes + margin + 64, ROUGH_TIE).any(axis=0)
+        chosen = np.any(largest(pulls, sizes + margin + 64, ROUGH_TIE), axis=0)
         chosen[proposal.support] = True
         pool = np.flatnonzero(chosen)
         operator = model.lower_bound(pool) if small is False else model.estimate(pool)
@@ -109,7 +109,7 @@ def working_set(model: Model, fits: list[tuple[SolverOptions, Proposal]], room: 
     chosen = np.zeros(len(model.diagonal), dtype=bool)
     for _, proposal in fits:
         chosen[proposal.support] = True
-    held = np.count_nonzero(chosen)
+    held = int(chosen.sum())
     room = min(room, max(1000, 4 * held))
     for position, (options, proposal) in enumerate(fits, start=1):
         share = held + (room - held) * position // (2 * len(fits))

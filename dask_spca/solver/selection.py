@@ -63,7 +63,7 @@ def varied(costs: Floats, resemblance: Floats, limit: float, tie: float) -> Inde
     """The ranking, with each row that resembles a better one beyond `limit` moved to the back."""
     order = ranking(costs, tie)
     place = np.argsort(order)
-    repeats = ((resemblance > limit) & (place < place[:, None])).any(axis=1)
+    repeats = np.any((resemblance > limit) & (place < place[:, None]), axis=1)
     return order[np.argsort(repeats[order], kind="stable")]
 
 

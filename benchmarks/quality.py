@@ -1,0 +1,184 @@
+"""How good the components are, and how long they take: against peers, and against known optima."""
+
+import argparse
+import statistics
+import time
+import warnings
+from functools import partial
+
+import datasets
+import numpy as np
+import xarray as xr
+from harness import machine, print_table
+
+import dask_spca as spca
+from dask_spca.solver import Dense, SolverOptions, solve
+
+N_COMPONENTS = 5
+# Each peer's penalty is the size that this share of the dense components' entries exceeds.
+SHARE_ABOVE_PENALTY = 0.05
+ABESS_NONZEROS = 20
+
+
+def timed(call, repeats):
+    """What `call` returns, and its median time."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        value = call()
+        times.append(time.perf_counter() - start)
+    return value, statistics.median(times)
+
+
+def score(values, loadings):
+    """The adjusted and the reconstructed share of the variance, for loadings as rows."""
+    centred = values - values.mean(axis=0)
+    basis, triangle = np.linalg.qr(centred @ loadings.T / np.linalg.norm(loadings, axis=1))
+    total = (centred**2).sum()
+    return (triangle.diagonal() ** 2).sum() / total, ((basis.T @ centred) ** 2).sum() / total
+
+
+def dense_components(values):
+    """Singular values as a column, and the sizes of the loadings."""
+    _, singular, rows = np.linalg.svd(values - values.mean(axis=0), full_matrices=False)
+    return singular[:N_COMPONENTS, None], np.abs(rows[:N_COMPONENTS])
+
+
+def scikit_learn(values):
+    from sklearn.decomposition import SparsePCA
+
+    singular, sizes = dense_components(values)
+    alpha = np.quantile(singular * sizes, 1 - SHARE_ABOVE_PENALTY)
+    return lambda: SparsePCA(N_COMPONENTS, alpha=alpha, random_state=0).fit(values).components_
+
+
+def xeofs(values):
+    from xeofs.single import SparsePCA
+
+    singular, sizes = dense_components(values)
+    alpha = ((singular / singular[0]) ** 2 * sizes).max(axis=1).min() / 2
+    n_samples, n_features = values.shape
+    data = xr.DataArray(values, {"time": range(n_samples), "cell": range(n_features)})
+    model = SparsePCA(N_COMPONENTS, alpha=alpha, random_state=0)
+    return lambda: model.fit(data, dim="time").components().transpose("mode", ...).to_numpy()
+
+
+def abess(values):
+    from abess.decomposition import SparsePCA
+
+    def call():
+        # It returns ones for wide data, and refuses a covariance that rounding made indefinite.
+        covariance = np.cov(values, rowvar=False)
+        covariance += 1e-10 * covariance.trace() * np.eye(len(covariance))
+        sizes = np.zeros((ABESS_NONZEROS, N_COMPONENTS), dtype=int)
+        sizes[-1] = 1
+        model = SparsePCA(support_size=sizes, thread=0)
+        return model.fit(Sigma=covariance, number=N_COMPONENTS, n=len(values)).coef_.T
+
+    return call
+
+
+PEERS = {"scikit-learn": scikit_learn, "xeofs": xeofs, "abess": abess}
+
+
+def against_peers(options):
+    """Each peer runs once, then ours gets the same number of non-zeros in each component."""
+    toy = datasets.planted(100, 40, size=5)
+    loaders = {"toy": lambda: toy} if options.toy else datasets.AGAINST_PEERS
+    rows = {}
+    for name, values in available(loaders):
+        for peer in options.peers:
+            with warnings.catch_warnings(action="ignore"):
+                try:
+                    PEERS[peer](toy)()  # so that imports are not timed
+                except ImportError as error:
+                    print(f"Skipping {peer}: {error}")
+                    continue
+                loadings, seconds = timed(PEERS[peer](values), 1)
+            counts = np.count_nonzero(loadings, axis=1)
+            if peer == "abess" and (counts != ABESS_NONZEROS).any():
+                print(f"Skipping abess on {name}: it returned {counts} non-zeros")
+                continue
+            loadings, counts = loadings[counts > 0], counts[counts > 0].tolist()
+            result, ours = timed(partial(spca.fit, values, n_nonzero=counts), options.repeats)
+            rows[name, peer] = (
+                counts,
+                np.array([*score(values, result.loadings.to_numpy()), ours]),
+                np.array([*score(values, loadings), seconds]),
+            )
+    table = {
+        f"{name}, {peer}": {
+            "non-zeros": " ".join(map(str, counts)),
+            "adjusted %": f"{100 * ours[0]:.2f} / {100 * theirs[0]:.2f}",
+            "reconstruction %": f"{100 * ours[1]:.2f} / {100 * theirs[1]:.2f}",
+            "seconds": f"{ours[2]:.3g} / {theirs[2]:.3g}",
+        }
+        for (name, peer), (counts, ours, theirs) in rows.items()
+    }
+    for peer in options.peers:
+        if logs := [np.log(row[1] / row[2]) for key, row in rows.items() if key[1] == peer]:
+            ratio = np.exp(np.mean(logs, axis=0))
+            table[f"geometric mean, {peer}"] = {
+                "adjusted %": f"{ratio[0]:.2f} times",
+                "reconstruction %": f"{ratio[1]:.2f} times",
+                "seconds": f"{1 / ratio[2]:.1f} times faster",
+            }
+    print_table("ours / peer", table)
+
+
+def against_best_known(options):
+    rows = {}
+    names = [] if options.toy else datasets.BEST_KNOWN
+    for name, matrix in available({name: partial(datasets.correlation, name) for name in names}):
+        covariance = spca.Covariance.from_matrix(matrix)
+        best_known = {(size,): value for size, value in datasets.BEST_KNOWN[name].items()}
+        if name == "pitprops":
+            best_known |= {(7, 4, 4, 1, 1, 1): 13 * 0.7739, (4,) * 6: 13 * 0.7561}
+        for sizes, value in best_known.items():
+            result, seconds = timed(partial(spca.fit, covariance, n_nonzero=sizes), options.repeats)
+            rows[f"{name}, {' '.join(map(str, sizes))}"] = {
+                "ours": f"{result.explained_variance.sum():.6f}",
+                "best known": f"{value:.6f}",
+                "seconds": f"{seconds:.3f}",
+            }
+    if rows:
+        print_table("matrix, non-zeros", rows)
+
+
+def solver_alone(options):
+    rows = {}
+    shapes = [(20, 2, 5), (256, 5, 20), (2000, 5, 20), (8000, 10, 100)]
+    for n_features, count, size in shapes[: 2 if options.toy else None]:
+        kinds = {
+            "planted": partial(datasets.planted, n_factors=count, size=size),
+            "smooth": datasets.smooth,
+        }
+        row = rows[f"{n_features} features, {count} components of {size}"] = {}
+        for kind, make in kinds.items():
+            operator = Dense(np.cov(make(1000, n_features), rowvar=False), np.ones(n_features))
+            asked = SolverOptions(n_components=count, n_nonzero=size)
+            call = partial(solve, operator, asked, np.finfo(float).eps)
+            row[kind] = f"{timed(call, options.repeats)[1]:.3g}"
+    print_table("seconds in the solver", rows)
+
+
+def available(loaders):
+    for name, load in loaders.items():
+        try:
+            yield name, load()
+        except FileNotFoundError as error:
+            print(f"Skipping {name}: {error}")
+
+
+CASES = {"peers": against_peers, "optima": against_best_known, "solver": solver_alone}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of: {', '.join(CASES)}")
+    parser.add_argument("--toy", action="store_true", help="tiny data, to see that it runs")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    arguments = parser.parse_args()
+    print(machine())
+    for case in arguments.cases or CASES:
+        CASES[case](arguments)
