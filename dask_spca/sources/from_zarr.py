@@ -13,11 +13,11 @@ import xarray as xr
 import zarr
 from zarr.abc.store import Store
 from zarr.errors import NodeNotFoundError
-from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
+from zarr.storage import LocalStore, StorePath, ZipStore
 
 from ..errors import InputError
 from ..scratch import Scratch
-from ..table.remote import RetryingStore, describe
+from ..table.remote import describe, open_url
 from ..table.zarr_storage import ZarrStorage
 from . import cf
 from .found import Coordinates, Field, Found, Wanted, is_real
@@ -28,10 +28,7 @@ def open_node(place: Any, storage_options: Any = None) -> Any:
     if isinstance(place, Path):
         place = _zipped(place) if place.is_file() else LocalStore(place, read_only=True)
     elif isinstance(place, str):
-        place = FsspecStore.from_url(
-            place, storage_options=dict(storage_options or {}), read_only=True
-        )
-        place = RetryingStore(place)
+        place = open_url(place, storage_options)
     place = StorePath(place) if isinstance(place, Store) else place
     options: dict[str, Any] = {"store": place.store, "path": place.path, "mode": "r"}
     try:

@@ -23,6 +23,8 @@ from ..arrays import Array, Matrix
 from ..scratch import Scratch
 from .grid import Box, Grid, box_shape, overlap, within
 from .storage import Graph, Storage, is_sparse, read_only
+from .visibility import guarded, stored_arrays
+from .zarr_storage import ZarrStorage
 
 _ASSUMED_ENTRIES_PER_ROW = 256  # a sparse dask array does not say how full it is
 _SHARED = object()
@@ -61,7 +63,7 @@ class DaskStorage(Storage):
         array = self.array
         found = dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
         # Conversion drops the futures of a persisted array, which the scheduler has to see.
-        return {**found, **convert_legacy_graph(found)}
+        return guarded({**found, **convert_legacy_graph(found)}, array)
 
     def _key(self, index: Sequence[int]) -> Key:
         return (self.name, *(int(n[i]) for n, i in zip(self._numbers, index, strict=True)))
@@ -131,7 +133,8 @@ class DaskStorage(Storage):
 
     def fingerprint(self) -> str:
         corner = self.array.blocks[(0,) * self.array.ndim].compute()
-        return str(dask.base.tokenize(self.name, corner))
+        stores = [ZarrStorage(array).fingerprint() for array in stored_arrays(self.array)]
+        return str(dask.base.tokenize(self.name, corner, stores))
 
 
 class _Share:

@@ -1,14 +1,20 @@
-"""Remote stores: bounded retries, and messages that give no credentials away."""
+"""Remote stores: many requests at once, bounded retries, and messages without credentials."""
 
 import asyncio
 import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
-from zarr.abc.store import ByteRequest
+from zarr.abc.store import ByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.core.sync import sync
 from zarr.storage import FsspecStore, StorePath, WrapperStore
 
 ATTEMPTS = 8
 FIRST_DELAY = 0.05  # seconds; it doubles each time
+IN_FLIGHT = 64  # requests per task
+_PASSING_CLIENT_ERRORS = (408, 425, 429)
+_SHORTEST_SECRET = 8
 _URL = re.compile(r"(\w+://)(?:[^/\s]*@)?([^\s?'\"]*)(?:\?[^\s'\"]*)?")
 
 
@@ -25,6 +31,42 @@ def describe(place: StorePath) -> str:
     return without_secrets(f"{root}/{place.path}".rstrip("/"))
 
 
+def open_url(url: str, storage_options: Mapping[str, Any] | None) -> "RetryingStore":
+    options = dict(storage_options or {})
+    if url.startswith(("s3://", "s3a://")):
+        # By default s3fs has ten connections, and asks for each object's size before reading it.
+        config = {"max_pool_connections": 2 * IN_FLIGHT, **options.get("config_kwargs", {})}
+        options = {"max_concurrency": 1, **options, "config_kwargs": config}
+    store = FsspecStore.from_url(url, storage_options=options, read_only=True)
+    store.fs.invalidate_cache()  # a listing kept from an earlier call would hide new arrays
+    return RetryingStore(store)
+
+
+def fetch(
+    place: StorePath,
+    keys: Iterable[str],
+    receive: Callable[[str, bytes | None], None],
+    byte_range: ByteRequest | None = None,
+) -> None:
+    """Hand each key's bytes to `receive` as they arrive; None stands for an absent key."""
+    pending = iter(keys)
+
+    async def lane() -> None:
+        for key in pending:
+            found = await (place / key).get(byte_range=byte_range)
+            receive(key, None if found is None else found.to_bytes())
+
+    async def all_lanes() -> None:
+        try:
+            async with asyncio.TaskGroup() as lanes:  # the first failure stops the others
+                for _ in range(IN_FLIGHT):
+                    lanes.create_task(lane())
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+
+    sync(all_lanes())
+
+
 class RetryingStore(WrapperStore[FsspecStore]):
     """Only "not found" counts as an absent chunk; any other failure is retried, then raised."""
 
@@ -32,15 +74,59 @@ class RetryingStore(WrapperStore[FsspecStore]):
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
         for attempt in range(ATTEMPTS):
+            if attempt:
+                await asyncio.sleep(FIRST_DELAY * 2 ** (attempt - 1))
             try:
-                return await self._store.get(key, prototype, byte_range)
+                return _as_asked(await self._store.get(key, prototype, byte_range), byte_range)
             except Exception as error:
-                cause = without_secrets(f"{type(error).__name__}: {error}")
-                if isinstance(error, PermissionError) or getattr(error, "status", 0) in (401, 403):
-                    remedy = "Access was refused: check storage_options"
+                cause = self._redacted(f"{type(error).__name__}: {error}")
+                if _is_lasting(error):
+                    remedy = "Check the URL, storage_options and your access"
                     break
-            remedy = f"It failed {ATTEMPTS} times: check the server and the network"
-            if attempt + 1 < ATTEMPTS:
-                await asyncio.sleep(FIRST_DELAY * 2**attempt)
+        else:
+            remedy = f"It failed {ATTEMPTS} times: check that file, the server and the network"
         # Raised outside the handler, so that the original error and its URL are not chained.
-        raise OSError(f"{describe(StorePath(self, key))} gave {cause}. {remedy}")
+        raise OSError(f"{describe(StorePath(self, key))} gave {cause}. {remedy}.")
+
+    def _redacted(self, text: str) -> str:
+        """Libraries quote options that they refuse, such as a token that ends in a newline."""
+        for value in _words(self._store.fs.storage_options):
+            if len(value) >= _SHORTEST_SECRET and "://" not in value:
+                text = text.replace(value, "***")
+        return without_secrets(text)
+
+    def __repr__(self) -> str:
+        return describe(StorePath(self))
+
+    __str__ = __repr__
+
+
+def _as_asked(found: Buffer | None, byte_range: ByteRequest | None) -> Buffer | None:
+    """zarr takes an empty answer within a shard for an absent chunk, and trusts any range."""
+    if isinstance(byte_range, RangeByteRequest):
+        # Such a range comes from a shard's index, so the shard was there a moment ago.
+        length = byte_range.end - byte_range.start
+        if found is not None and len(found) > length:  # the server ignores ranges
+            found = found[byte_range.start : byte_range.end]
+        if found is None or len(found) < length:
+            raise EOFError("the answer is shorter than the range asked for")
+    elif found is not None and not len(found):
+        raise EOFError("the answer is empty")
+    elif found is not None and isinstance(byte_range, SuffixByteRequest):
+        found = found[-byte_range.suffix :]
+    return found
+
+
+def _is_lasting(error: Exception) -> bool:
+    status = getattr(error, "status", None) or getattr(error, "code", None)
+    if isinstance(status, int) and 400 <= status < 500:
+        return status not in _PASSING_CLIENT_ERRORS
+    return isinstance(error, PermissionError | TypeError) or "Credentials" in type(error).__name__
+
+
+def _words(options: Any) -> Iterator[str]:
+    if isinstance(options, Mapping):
+        for value in options.values():
+            yield from _words(value)
+    elif isinstance(options, str):
+        yield from options.split()

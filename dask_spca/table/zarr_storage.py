@@ -5,37 +5,36 @@ import hashlib
 import json
 import logging
 import os
-import platform
 from bisect import bisect_left
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorstore
 import zarr
 from zarr.abc.store import SuffixByteRequest
+from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, StorePath
 
 from ..arrays import Array
-from ..errors import InputError
 from ..scratch import Scratch
 from .grid import Box, Grid, box_shape, overlap, within
-from .remote import RetryingStore, describe, without_secrets
+from .remote import RetryingStore, describe, fetch, without_secrets
 from .storage import REQUEST_BYTES, Storage
+from .visibility import cannot_see, local_folder, metadata_key, require_visible
 
 logger = logging.getLogger("dask_spca")
 
-_REMOTE_READERS = 8  # each keeps up to ten requests in flight
+_REMOTE_READERS = 8  # with zarr's own reader; each keeps up to ten requests in flight
 _LARGEST_WHOLE_SHARD = 2**28
-_FINGERPRINTED_CHUNKS = {"local": 4096, "remote": 16}
+_CHUNKS_LISTED, _CHUNKS_SAMPLED, _TAIL_BYTES = 4096, 16, 256  # for fingerprints
 _LOADED_IN = os.getpid()
 
 
 class ZarrStorage(Storage):
     def __init__(self, array: zarr.Array[Any]) -> None:
-        self.folder = _local_folder(array)
+        self.folder = (folder := local_folder(array)) and folder.absolute()
         if self.folder is not None:
             array = _in_store(array, StorePath(LocalStore(self.folder, read_only=True)))
         elif type(array.store) is FsspecStore:
@@ -55,19 +54,21 @@ class ZarrStorage(Storage):
         return str(self.folder or describe(self.array.store_path))
 
     def connect(self, threads: int) -> "ZarrStorage":
-        # A process that cannot see the store would read fill values without complaint.
-        name = "zarr.json" if self.array.metadata.zarr_format == 3 else ".zarray"
-        if sync((self.array.store_path / name).get()) is None:
-            raise InputError(
-                f"The process on {platform.node()} cannot see {self.location}. Put the store "
-                "where every worker can read it under the same path or URL."
-            )
+        self._require_visible()
         connected = copy.copy(self)
         connected._fast, connected._threads = self._open_fast(threads), threads
         return connected
 
+    def _require_visible(self) -> None:
+        name = metadata_key(self.array)
+        if self.folder:
+            require_visible([self.folder / name])
+        elif sync((self.array.store_path / name).get()) is None:
+            raise cannot_see(self.location)
+
     def _open_fast(self, threads: int) -> Any:
-        if self.folder is None or _forked():
+        """For a remote store, an empty array in memory, into which chunks are fetched."""
+        if not (self.folder or (self.remote and self.grid is self._files)) or _forked():
             return None
         spec = {
             "driver": f"zarr{self.array.metadata.zarr_format}",
@@ -78,6 +79,11 @@ class ZarrStorage(Storage):
             },
         }
         try:
+            if self.remote:
+                files = self.array.metadata.to_buffer_dict(default_buffer_prototype())
+                metadata = json.loads(files[metadata_key(self.array)].to_bytes())
+                spec |= {"kvstore": {"driver": "memory"}, "metadata": metadata}
+                return tensorstore.open(spec, create=True).result()
             return tensorstore.open(spec, read=True).result()
         except ValueError as error:
             logger.info("Reading %s with zarr's own, slower reader: %s", self.location, error)
@@ -87,18 +93,38 @@ class ZarrStorage(Storage):
         out = scratch.array("stored", box_shape(box), self.dtype)
         # Readers fetch all the chunks of a request at once, so large boxes go in several.
         cells = max(REQUEST_BYTES // self.dtype.itemsize, self._threads * self.grid.largest)
+        if self.remote and self._fast is not None:
+            self._fetch_into(out, box, cells)
+            return out
         if self.remote:
-            cells = min(cells, out.size // _REMOTE_READERS)
-        pieces = list(self.grid.divide(box, cells))
-        if self.remote:
+            pieces = self.grid.divide(box, min(cells, out.size // _REMOTE_READERS))
             with ThreadPoolExecutor(_REMOTE_READERS) as pool:
                 list(
                     pool.map(lambda piece: self._read_into(out[within(piece, box)], piece), pieces)
                 )
         else:
-            for piece in pieces:
+            for piece in self.grid.divide(box, cells):
                 self._read_into(out[within(piece, box)], piece)
+        self._require_visible()  # a store that has gone since would have given fill values
         return out
+
+    def _fetch_into(self, out: Array, box: Box, cells: int) -> None:
+        held, absent = self._fast.kvstore, []
+
+        def receive(key: str, value: bytes | None) -> None:
+            held.write(key, value).result()
+            if value is None:
+                absent.append(key)
+
+        for batch in self.grid.divide(box, 2 * cells):
+            keys = list(map(self.array.metadata.encode_chunk_key, self.grid.touching(batch)))
+            fetch(self.array.store_path, keys, receive)
+            for piece in self.grid.divide(batch, cells // 4):
+                self._read_into(out[within(piece, box)], piece)
+            for key in keys:
+                del held[key]
+        if absent:
+            self._require_visible()
 
     def _read_into(self, out: Array, box: Box) -> None:
         try:
@@ -120,42 +146,45 @@ class ZarrStorage(Storage):
         """The first chunk in a box that fails by itself."""
         for index in self._files.touching(box):
             try:
-                self.array[overlap(self._files.box(index), box)]
+                part = overlap(self._files.box(index), box)
+                _ = self.array[part] if self._fast is None else self._fast[part].read().result()
             except Exception:
                 return f"{self.location}/{self.array.metadata.encode_chunk_key(index)}"
         return self.location
 
     def fingerprint(self) -> str:
         metadata = json.dumps(self.array.metadata.to_dict(), sort_keys=True, default=str)
-        return _digest([self.location, metadata, self._stats(self._files, sizes_only=False)])
+        stats = [stat and (stat.st_size, stat.st_mtime_ns) for stat in self._stats(self._files)]
+        return _digest([self.location, metadata, stats or self._tails(self._files)])
 
     def prefix_fingerprint(self, axis: int, length: int) -> str:
-        """From the sizes of the full chunks before `length`, which appends and copies keep."""
-        if self.folder is None:
+        """From the sizes and ends of the full chunks before `length`, which copies keep."""
+        if not (self.folder or self.remote):
             return ""
-        starts = list(self._files.starts)
-        # The chunk that held the last sample may have been filled up since.
-        starts[axis] = starts[axis][: max(bisect_left(starts[axis], length) - 1, 0)]
+        starts, own = list(self._files.starts), self._files.starts[axis]
+        # A chunk that ends after `length` may have been filled up since.
+        full = length // own.step if isinstance(own, range) else bisect_left(own, length) - 1
+        starts[axis] = own[: max(full, 0)]
         grid = Grid(self._files.shape, tuple(starts))
-        return _digest(self._stats(grid, sizes_only=True))
+        return _digest([[stat and stat.st_size for stat in self._stats(grid)], self._tails(grid)])
 
-    def _stats(self, grid: Grid, sizes_only: bool) -> list[Any]:
-        """Size and time of chunks spread evenly over the array; elsewhere, their bytes' digest."""
-        most = _FINGERPRINTED_CHUNKS["local" if self.folder else "remote"]
+    def _stats(self, grid: Grid) -> list[os.stat_result | None]:
+        if self.folder is None:
+            return []
+        files = [self.folder / key for key in self._spread(grid, _CHUNKS_LISTED)]
+        return [file.stat() if file.exists() else None for file in files]
+
+    def _tails(self, grid: Grid) -> list[str | None]:
+        keys = self._spread(grid, _CHUNKS_SAMPLED)
+        tails: dict[str, bytes | None] = {}
+        fetch(self.array.store_path, keys, tails.__setitem__, SuffixByteRequest(_TAIL_BYTES))
+        return [tail.hex() if (tail := tails[key]) else None for key in keys]
+
+    def _spread(self, grid: Grid, most: int) -> list[str]:
+        """The keys of chunks spread evenly over a grid, from its first to its last."""
         numbers = np.linspace(0, len(grid) - 1, min(len(grid), most)).astype(int)
-        stats: list[Any] = []
-        for number in numbers:
-            index = tuple(int(i) for i in np.unravel_index(number, grid.counts))
-            key = self.array.metadata.encode_chunk_key(index)
-            if self.folder is None:
-                tail = sync((self.array.store_path / key).get(byte_range=SuffixByteRequest(256)))
-                stats.append(tail and tail.to_bytes()[-256:].hex())
-            elif (self.folder / key).exists():
-                stat = (self.folder / key).stat()
-                stats.append([stat.st_size] if sizes_only else [stat.st_size, stat.st_mtime_ns])
-            else:
-                stats.append(None)
-        return stats
+        indices = (tuple(map(int, np.unravel_index(number, grid.counts))) for number in numbers)
+        return [self.array.metadata.encode_chunk_key(index) for index in indices]
 
 
 def _digest(value: Any) -> str:
@@ -182,13 +211,3 @@ def _grid(array: Any, shards: tuple[int, ...] | None) -> Grid:
 
 def _in_store(array: zarr.Array[Any], place: StorePath) -> zarr.Array[Any]:
     return zarr.Array(zarr.AsyncArray(array.metadata, place))
-
-
-def _local_folder(array: zarr.Array[Any]) -> Path | None:
-    """The array's absolute folder. Subclasses of the stores keep their own way of reading."""
-    store = array.store
-    if type(store) is LocalStore:
-        return Path(store.root, array.path).absolute()
-    if type(store) is FsspecStore and "local" in getattr(store.fs, "sync_fs", store.fs).protocol:
-        return Path(store.path, array.path).absolute()
-    return None
