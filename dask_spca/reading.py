@@ -50,7 +50,7 @@ def planned(
         folder = Path(run.checkpoint).expanduser().absolute()
         require_apart(folder, [source.location])
         checkpoint, plan = Checkpoint.open(
-            folder, _identity(source, missing, method), plan, digest(question)
+            folder, _identity(source, missing, method), plan, digest(question), resources
         )
     runner = Runner(
         source.table, plan.schedule, resources, _shows_progress(run.progress), checkpoint

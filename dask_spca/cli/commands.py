@@ -1,6 +1,5 @@
 """What each command does: a call to the library, a file written, a table printed."""
 
-import logging
 import re
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from ..covariances import Covariance
 from ..errors import InputError
 from ..extras import require
 from ..files import replaced_atomically, require_apart, require_writable
+from ..passes.local_cluster import local_cluster
 from ..projection import transform
 from ..result import open_result
 from ..text import printable
@@ -182,23 +182,18 @@ def _cluster(arguments: Arguments) -> Iterator[None]:
     if address is None and workers is None:
         yield
         return
-    from distributed import Client
-
     if address is None and workers < 1:
         raise InputError("--workers must be at least 1.")
-    local = {
-        "n_workers": workers,
-        "threads_per_worker": 1,
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-        "scheduler_kwargs": {"dashboard": False},
-        "silence_logs": logging.CRITICAL,
-    }
+    with local_cluster(workers) if address is None else _connected(address):
+        yield
+
+
+def _connected(address: str) -> Any:
+    from distributed import Client
+
     try:
-        client = Client(address) if address else Client(**local)
+        return Client(address)
     except (OSError, ValueError) as error:
         raise InputError(
             f"Cannot reach the scheduler ({error}). Check its address, and that it runs."
         ) from None
-    with client:
-        yield

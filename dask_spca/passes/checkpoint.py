@@ -2,23 +2,25 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
+from dask.utils import format_bytes
 
 from ..arrays import Array
 from ..errors import InputError
-from ..files import replaced_atomically, require_known_format
+from ..files import remove, replaced_atomically, require_known_format
 from ..moments import Means, Moments
 from ..moments.probes import ColumnProbe, RowProbe
 from ..moments.sketch import ColumnSketch, RowSketch
 from ..table import Grid
 from .planner import Plan
-from .schedule import Schedule
+from .resources import Resources
+from .schedule import Schedule, usable_memory
 
 FORMAT_VERSION = 1
 _MANIFEST = "checkpoint.npz"
@@ -36,7 +38,7 @@ class Checkpoint:
 
     @classmethod
     def open(
-        cls, folder: Path, identity: dict[str, str], plan: Plan, question: str
+        cls, folder: Path, identity: dict[str, str], plan: Plan, question: str, resources: Resources
     ) -> tuple["Checkpoint", Plan]:
         """Start one, or resume one together with its plan, whose tasks it counts.
 
@@ -49,18 +51,9 @@ class Checkpoint:
             ):
                 raise InputError(f"{folder} exists and is not a checkpoint. Choose a new folder.")
             folder.mkdir(parents=True, exist_ok=True)
-            _write(
-                manifest,
-                {
-                    "format_version": FORMAT_VERSION,
-                    "identity": identity,
-                    "plan": plan,
-                    "question": question,
-                },
-            )
+            _write(manifest, {"identity": identity, "plan": plan, "question": question})
             return cls(folder), plan
-        saved = _read(manifest)
-        require_known_format(saved["format_version"], FORMAT_VERSION, f"The checkpoint {folder}")
+        saved = _read(manifest, "Delete its folder to start again.")
         differs = {key: saved["identity"][key] != identity[key] for key in identity}
         differs["options"] |= saved["plan"].method == "reduced" and saved["question"] != question
         for key in ("shape", "options", "source"):
@@ -69,7 +62,9 @@ class Checkpoint:
                     f"The checkpoint {folder} was made {_MISMATCHES[key]}. Delete it to start "
                     "again, or choose another folder."
                 )
-        return cls(folder), saved["plan"]
+        for unfinished in folder.glob(".*.npz.new-*"):  # left by a kill during a write
+            remove(unfinished)
+        return cls(folder), _resumed(saved["plan"], plan.schedule, resources, folder)
 
     def for_pass(self, number: int, question: Any) -> "SavedPass":
         return SavedPass(self.folder / f"pass-{number}.npz", digest(question))
@@ -82,13 +77,29 @@ class SavedPass:
 
     def load(self) -> tuple[int, Any]:
         """The number of tasks done and their total."""
-        saved = _read(self.path) if self.path.exists() else {}
+        saved = _read(self.path, "Delete it to redo that pass.") if self.path.exists() else {}
         return (
             (saved["done"], saved["total"]) if saved.get("question") == self.question else (0, None)
         )
 
     def save(self, done: int, total: Any) -> None:
         _write(self.path, {"question": self.question, "done": done, "total": total})
+
+
+def _resumed(saved: Plan, fresh: Schedule, resources: Resources, folder: Path) -> Plan:
+    """The saved blocks and tasks, with as many running at once as suits today's machines."""
+    old = saved.schedule
+    per_task = old.working_bytes / old.concurrency
+    # A worker runs as many tasks as it has threads, whatever we would prefer.
+    for pace in (fresh,) if resources.client else (fresh, old):
+        if saved.kept_bytes + per_task * pace.concurrency <= usable_memory(resources):
+            running = {key: getattr(pace, key) for key in ("concurrency", "window", "threads")}
+            return replace(saved, schedule=replace(old, **running))
+    raise InputError(
+        f"The tasks of the checkpoint {folder} need {format_bytes(int(per_task))} each, too much "
+        f"for a memory limit of {format_bytes(resources.memory)}. Raise memory_limit, or delete "
+        "the checkpoint to start again with smaller tasks."
+    )
 
 
 def digest(value: Any) -> str:
@@ -103,15 +114,18 @@ def _write(path: Path, value: Any) -> None:
     arrays: dict[str, Any] = {}
     outline = json.dumps(_pack(value, arrays))
     with replaced_atomically(path) as temporary, temporary.open("wb") as file:
-        np.savez(file, outline=outline, **arrays)
+        np.savez(file, format_version=FORMAT_VERSION, outline=outline, **arrays)
 
 
-def _read(path: Path) -> Any:
+def _read(path: Path, remedy: str) -> Any:
     try:
-        with np.load(path, allow_pickle=False) as file:
+        with path.open("rb") as handle, np.load(handle, allow_pickle=False) as file:
+            require_known_format(int(file["format_version"]), FORMAT_VERSION, str(path))
             return _unpack(json.loads(str(file["outline"])), file)
+    except InputError:
+        raise
     except (ValueError, KeyError, EOFError, BadZipFile) as error:
-        raise InputError(f"{path} is damaged ({error}). Delete it to redo that work.") from None
+        raise InputError(f"{path} is damaged ({error}). {remedy}") from None
 
 
 def _pack(value: Any, arrays: dict[str, Array]) -> Any:

@@ -31,7 +31,7 @@ def local_cluster(workers: int, memory_limit: Any = "auto") -> Iterator[Any]:
                 scheduler_kwargs={"dashboard": False},
                 silence_logs=logging.CRITICAL,
             ) as cluster,
-            Client(cluster) as client,
+            Client(cluster, direct_to_workers=True) as client,
         ):
             yield client
     finally:

@@ -4,11 +4,10 @@ The fixed order makes a pass repeatable to the last bit, and lets a checkpoint b
 count.
 """
 
-import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import cycle, pairwise
 from typing import Any, TypeVar, cast
@@ -23,9 +22,10 @@ from ..table import Band, Grid, Region, Table
 from ..table.grid import flat_positions
 from ..table.storage import Graph
 from .checkpoint import Checkpoint
+from .locally import run_locally
+from .on_cluster import run_on_cluster, stop_if_cancelled
 from .resources import Resources, blas_threads
 from .schedule import Schedule
-from .schedulers import run_locally, run_on_cluster
 
 T = TypeVar("T")
 
@@ -48,15 +48,7 @@ class Job:
         return ((self.samples[i], band) for i in self.boxes for band in self.bands)
 
 
-@dataclass
-class _Watch:
-    """How tasks in this process report blocks and learn that the pass was abandoned."""
-
-    bar: Any
-    stopped: threading.Event = field(default_factory=threading.Event)
-
-
-_WATCHES: dict[str, _Watch] = {}
+_BARS: dict[str, Any] = {}  # of the passes that are running in this process
 
 
 @dataclass
@@ -80,7 +72,8 @@ class Runner:
         """Fold the given columns, or all. `merge` may overwrite its first argument."""
         self.count += 1
         jobs = self._jobs(columns)
-        saved = self.checkpoint.for_pass(self.count, (fold, columns)) if self.checkpoint else None
+        question = (fold, columns, self.schedule.samples, [len(job) for job in jobs])
+        saved = self.checkpoint.for_pass(self.count, question) if self.checkpoint else None
         done, total = saved.load() if saved else (0, None)
         token = uuid.uuid4().hex
         blocks = np.cumsum([0, *map(len, jobs)])
@@ -101,15 +94,14 @@ class Runner:
             bar.update(max(0, int(blocks[done]) - bar.n))
 
         graph, tasks = self._tasks(jobs[done:], fold, token)
-        watch = _WATCHES[token] = _Watch(bar)
+        _BARS[token] = bar
         try:
             if self.resources.client is None:
                 run_locally(self.resources, self.schedule.window, graph, tasks, collect)
             else:
                 run_on_cluster(self.resources.client, graph, tasks, collect)
         finally:
-            watch.stopped.set()
-            del _WATCHES[token]
+            del _BARS[token]
             bar.close()
         return cast(T, total)
 
@@ -130,29 +122,48 @@ class Runner:
     ) -> tuple[Graph, list[Task]]:
         graph, tables = self.table.stage(jobs)
         kernel = f"spca-kernel-{token}"
-        work = partial(_fold, token, self.schedule.threads, self.by_columns)
+        report: Callable[[], None] = stop_if_cancelled
+        if self.resources.client is None:
+            report = partial(_report, token if self.resources.in_process else None)
+        work = partial(_fold, report, self.schedule.threads, self.by_columns)
+        # As producers of data, tasks go to any free worker, not to the one that holds the kernel.
         tasks = [
-            Task((f"spca-fold-{token}", i), work, TaskRef(kernel), table, DataNode(None, job))
+            Task(
+                (f"spca-fold-{token}", i),
+                work,
+                TaskRef(kernel),
+                table,
+                DataNode(None, job),
+                _data_producer=True,
+            )
             for i, (job, table) in enumerate(zip(jobs, tables, strict=True))
         ]
         return {**graph, kernel: DataNode(kernel, fold)}, tasks
 
 
-def _fold(
-    token: str, threads: int, by_columns: bool, fold: Callable[[Blocks], T], table: Table, job: Job
-) -> T:
-    watch = _WATCHES.get(token)
+def _report(token: str | None) -> None:
+    """A pass that is no longer among those running has failed, or has been interrupted."""
+    if token is not None:
+        if (bar := _BARS.get(token)) is None:
+            raise InterruptedError("The pass was abandoned.")
+        bar.update()
 
+
+def _fold(
+    after_block: Callable[[], None],
+    threads: int,
+    by_columns: bool,
+    fold: Callable[[Blocks], T],
+    table: Table,
+    job: Job,
+) -> T:
     def blocks() -> Iterator[tuple[Index, Matrix]]:
         for (box, band), block in zip(job, _read(table.connect(threads), job), strict=True):
             yield (
                 np.asarray(band.columns) if by_columns else flat_positions(box, job.samples.shape),
                 block,
             )
-            if watch:
-                watch.bar.update()
-                if watch.stopped.is_set():
-                    raise InterruptedError("The pass was abandoned.")
+            after_block()
 
     with blas_threads(threads):
         return fold(blocks())
