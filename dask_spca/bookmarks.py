@@ -1,39 +1,92 @@
 """How far a covariance has read a growing store, and whether that part is still the same."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from .errors import InputError
 from .passes.checkpoint import digest
+from .scratch import Scratch
 from .sources import Source
+from .table import Part
+from .table.storage import is_sparse
+
+_SAMPLED_CELLS = 256
 
 
 @dataclass(frozen=True)
 class Bookmark:
-    length: int  # along the leading sample dimension
-    seal: str  # a digest of what is cheap to see of the samples up to there
+    """A length along the leading sample dimension, and digests of what is cheap to see of it."""
+
+    length: int
+    seal: str  # of the layout, the labels at both ends and the full chunks' files
+    first: str  # of the first sample, which tells a store from another one at the same path
+    last: str | None  # of the last sample, unless the seal covers its chunk
 
     @classmethod
-    def at_end(cls, source: Source) -> "Bookmark":
+    def at_end(cls, source: Source, earlier: "Bookmark | None" = None) -> "Bookmark":
         length = source.table.samples.shape[0]
-        return cls(length, _seal(source, length))
+        first = earlier.first if earlier and earlier.length else _sample(source, 0, length)
+        sealed = all(_is_sealed(part, length) for part in source.table.parts)
+        last = None if sealed else _sample(source, length - 1, length)
+        return cls(length, _seal(source, length), first, last)
 
-    def first_unread(self, source: Source) -> int:
-        if source.table.samples.shape[0] < self.length or _seal(source, self.length) != self.seal:
+    def require_unchanged(self, source: Source) -> None:
+        if (
+            source.table.samples.shape[0] < self.length
+            or _seal(source, self.length) != self.seal
+            or (self.last and _sample(source, self.length - 1, self.length) != self.last)
+        ):
             raise InputError(
                 f"The first {self.length:,} samples of {source.location} are no longer those that "
                 "the covariance read: the store was rewritten, not only appended to. Build the "
                 "covariance again."
             )
-        return self.length
+
+
+def require_no_overlap(ours: Mapping[str, Bookmark], theirs: Mapping[str, Bookmark]) -> None:
+    for place in sorted(ours.keys() & theirs.keys()):
+        if ours[place].first == theirs[place].first and (
+            twice := min(ours[place].length, theirs[place].length)
+        ):
+            raise InputError(
+                f"The first {twice:,} samples of {place} would be counted twice. To add only those "
+                "appended since, use Covariance.catch_up or --update. If they really are other "
+                "samples, open the store yourself and pass the array."
+            )
 
 
 def _seal(source: Source, length: int) -> str:
-    dim, table = source.sample_dims[0], source.table
-    labels = source.sample_coordinates().get(dim)
-    ends = (
-        []
-        if labels is None
-        else labels.values[:length][[0, -1] if length else []].astype(str).tolist()
-    )
+    table = source.table
+    ends = [_label(source, position) for position in ((0, length - 1) if length else ())]
     chunks = [part.storage.prefix_fingerprint(part.sample_axes[0], length) for part in table.parts]
-    return digest([source.labels.names, source.sample_dims, table.samples.shape[1:], ends, chunks])
+    units = [(part.decoding.scale, part.decoding.offset) for part in table.parts]
+    shape = table.samples.shape[1:]
+    return digest([source.labels.names, source.sample_dims, shape, ends, chunks, units])
+
+
+def _is_sealed(part: Part, length: int) -> bool:
+    starts = part.storage.grid.starts[part.sample_axes[0]]
+    at_boundary = isinstance(starts, range) and length % starts.step == 0
+    return at_boundary and bool(part.storage.prefix_fingerprint(part.sample_axes[0], 0))
+
+
+def _label(source: Source, position: int) -> str | None:
+    labels = source.sample_coordinates().get(source.sample_dims[0])
+    return None if labels is None else str(labels.values[position])
+
+
+def _sample(source: Source, position: int, length: int) -> str:
+    """A digest of one sample's label, and of as many of its values as cost a few chunks."""
+    if not (length and all(source.table.samples.shape)):
+        return ""
+    seen: list[Any] = [source.labels.names, _label(source, position)]
+    for part in source.table.connect(1).parts:
+        samples = (slice(position, position + 1), *[slice(0, 1)] * (len(part.sample_axes) - 1))
+        # The middle of a map is less often land than its corner.
+        reach = round(_SAMPLED_CELLS ** (1 / max(len(part.feature_axes), 1)) / 2)
+        shape = part.features.shape
+        cells = tuple(slice(max(n // 2 - reach, 0), min(n // 2 + reach, n)) for n in shape)
+        values = part.read(samples, cells, Scratch())
+        seen.append(values.toarray() if is_sparse(values) else values)
+    return digest(seen)

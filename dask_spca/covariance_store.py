@@ -7,6 +7,7 @@ a crash never meets half of it.
 
 import json
 import uuid
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -21,6 +22,7 @@ from zarr.codecs import Crc32cCodec
 from .bookmarks import Bookmark
 from .errors import InputError
 from .files import (
+    as_place,
     flush,
     remove,
     replaced_atomically,
@@ -31,7 +33,6 @@ from .files import (
 from .moments import Means, Moments
 from .sources import Labels
 from .sources.from_zarr import open_node
-from .sources.opening import as_place
 from .version import __version__
 
 FORMAT_VERSION = 1
@@ -50,7 +51,9 @@ def is_saved_covariance(data: Any, storage_options: Any = None) -> bool:
         return False
 
 
-def write(path: Path, covariance: Mapping[str, Any], overwrite: bool) -> None:
+def write(place: Any, covariance: Mapping[str, Any], overwrite: bool) -> None:
+    if not isinstance(path := as_place(place), Path):
+        raise InputError("A covariance is saved to a path on this machine. Copy it from there.")
     require_apart(path, covariance["bookmarks"])
     require_writable(path, overwrite)
     if is_saved_covariance(path):
@@ -98,7 +101,7 @@ def _write_arrays(state: Path, covariance: Mapping[str, Any]) -> None:
     for name, values in arrays.items():
         width = max(1, values[:1].size)
         chunks = (max(1, min(len(values), _CHUNK_CELLS // width)), width)[: values.ndim]
-        # Every chunk is written, and checksummed, so that a lost or damaged one shows.
+        # No chunk is all fill values, and each has a checksum, so a lost or damaged one shows.
         group.create_array(
             name,
             data=values,
@@ -109,41 +112,50 @@ def _write_arrays(state: Path, covariance: Mapping[str, Any]) -> None:
     variables = labels.variables("selected", covariance["selected"])
     for grid, variable in zip(labels.grids, variables.values(), strict=True):
         variable.attrs = dict(grid.attrs)
-    xr.Dataset(variables, labels.coords).to_zarr(
-        state / "features", zarr_format=3, consolidated=False
-    )
+    with warnings.catch_warnings():
+        # A web server cannot list the coordinates. A state never changes, so this cannot go stale.
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        xr.Dataset(variables, labels.coords).to_zarr(state / "features", zarr_format=3)
 
 
 def read(path: Any, storage_options: Any) -> dict[str, Any]:
     """The fields of a `Covariance`."""
+    root = _open_root(path, storage_options)
+    while True:
+        try:
+            return _read_state(root[root.attrs["current"]])
+        except (KeyError, ValueError, RuntimeError, FileNotFoundError) as error:
+            earlier, root = root, _open_root(path, storage_options)
+            if root.attrs["current"] == earlier.attrs["current"]:  # or else replaced meanwhile
+                raise InputError(
+                    f"The saved covariance is damaged ({error}). Restore it, or build it again."
+                ) from None
+
+
+def _open_root(path: Any, storage_options: Any) -> Any:
     root = open_node(as_place(path), storage_options)
     if root.attrs.get("dask_spca") != "covariance":
         raise InputError(
             "That store is not a saved covariance. For data, call dask_spca.covariance."
         )
     require_known_format(root.attrs["format_version"], FORMAT_VERSION, "The covariance")
-    try:
-        state = root[root.attrs["current"]]
-        arrays = {name: state[name][...] for name in (*_VECTORS, "columns", *_MATRICES)}
-        if any(
-            (values < 0 if values.dtype.kind == "i" else np.isnan(values)).any()
-            for values in arrays.values()
-        ):
-            raise ValueError("a chunk is absent")
-    except (KeyError, ValueError) as error:
-        raise InputError(
-            f"The saved covariance is damaged ({error}). Restore it, or build it again."
-        ) from None
+    return root
+
+
+def _read_state(state: Any) -> dict[str, Any]:
     attrs = state.attrs
-    features = xr.open_zarr(
-        root.store, group=f"{state.path}/features", consolidated=False, chunks=None
-    ).load()
+    features = xr.open_zarr(state.store_path / "features", consolidated=True, chunks=None).load()
     labels = Labels.of(features, "selected", attrs["variables"])
+    selected = labels.flat(features, "selected")
+    arrays = {name: state[name][...] for name in (*_VECTORS, "columns", *_MATRICES)}
+    filled = (v < 0 if v.dtype.kind == "i" else np.isnan(v) for v in arrays.values())
+    if any(cells.any() for cells in filled) or not selected[arrays["columns"]].all():
+        raise ValueError("a chunk is absent")
     means = Means(attrs["n_samples"], *(arrays[name] for name in _VECTORS))
     return {
         "moments": Moments(means, arrays["columns"], *(arrays[name] for name in _MATRICES)),
         "labels": labels,
-        "selected": labels.flat(features, "selected"),
+        "selected": selected,
         "bookmarks": {place: Bookmark(**mark) for place, mark in attrs["bookmarks"].items()},
         **{key: attrs[key] for key in ("precision", "reading", "samples_known")},
     }

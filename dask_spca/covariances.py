@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import xarray as xr
 from . import covariance_store
 from .analysis import require_samples
 from .arrays import Index, Mask
-from .bookmarks import Bookmark
+from .bookmarks import Bookmark, require_no_overlap
 from .errors import InputError
 from .given_matrix import read_matrix
 from .moments import BadFeature, Means, Missing, Moments, merge_moments
@@ -90,7 +89,9 @@ class Covariance:
         """
         read, run = self._options("update", options)
         source = open_source(data, read, self.labels)
-        return self.merge(self._read(source, read, run))
+        bookmarks = _bookmarks(source)
+        require_no_overlap(self.bookmarks, bookmarks)
+        return self._joined(self._read(source, read, run, bookmarks))
 
     def catch_up(self, path: str | PathLike[str], **options: Any) -> "Covariance":
         """This covariance with the samples appended to a store since it last read that store."""
@@ -103,21 +104,39 @@ class Covariance:
                 f"{', '.join(self.bookmarks) or 'no store'}. To add all of another store, use "
                 "Covariance.update."
             )
-        first = self.bookmarks[source.location].first_unread(source)
-        return self.merge(
-            self._read(replace(source, table=replace(source.table, first_sample=first)), read, run)
-        )
+        earlier = self.bookmarks[source.location]
+        earlier.require_unchanged(source)
+        bookmarks = _bookmarks(source, earlier)
+        rest = replace(source, table=replace(source.table, first_sample=earlier.length))
+        return self._joined(self._read(rest, read, run, bookmarks))
 
     def merge(self, other: "Covariance") -> "Covariance":
         """The covariance of both sets of samples, which must have the same features."""
         if not isinstance(other, Covariance):
             raise InputError("merge takes another Covariance. To add data, use update.")
-        missing = self._missing()
-        if other._missing() != missing:
+        if other._missing() != self._missing():
             raise InputError(
-                f"The covariances treat gaps differently, {missing!r} against "
+                f"The covariances treat gaps differently, {self._missing()!r} against "
                 f"{other._missing()!r}. Build both with the same missing."
             )
+        require_no_overlap(self.bookmarks, other.bookmarks)
+        return self._joined(other)
+
+    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a zarr store. A covariance that it replaces stays whole until this one is."""
+        covariance_store.write(path, vars(self), overwrite)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], *, storage_options: Any = None) -> "Covariance":
+        """From a path or URL that `save` wrote."""
+        return cls(**covariance_store.read(path, storage_options))
+
+    def __repr__(self) -> str:
+        samples = "a given matrix" if self.n_samples is None else f"{self.n_samples:,} samples"
+        features = f"{len(self.moments.columns):,} features"
+        return f"<Covariance of {features} from {samples}, {self.precision} products>"
+
+    def _joined(self, other: "Covariance") -> "Covariance":
         places = self._places_of(other.labels)
         if (differ := self.selected[places] != other.selected).any():
             feature = other.labels.describe(int(differ.argmax()))
@@ -127,7 +146,7 @@ class Covariance:
             )
         try:
             moments = merge_moments(
-                self.moments.copy(), other.moments.placed(places, self.labels.size), missing
+                self.moments.copy(), other.moments.placed(places, self.labels.size), self._missing()
             )
         except BadFeature as bad:
             raise bad_feature_error(self.labels.describe(bad.column), bad.problem) from None
@@ -139,18 +158,6 @@ class Covariance:
             precision=precision,
             bookmarks={**self.bookmarks, **other.bookmarks},
         )
-
-    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
-        """Write a zarr store. A covariance that it replaces stays whole until this one is."""
-        covariance_store.write(Path(path).expanduser(), vars(self), overwrite)
-
-    @classmethod
-    def load(cls, path: str | PathLike[str], *, storage_options: Any = None) -> "Covariance":
-        return cls(**covariance_store.read(path, storage_options))
-
-    def __repr__(self) -> str:
-        samples = "a given matrix" if self.n_samples is None else f"{self.n_samples:,} samples"
-        return f"<Covariance of {len(self.moments.columns):,} features from {samples}, {self.precision} products>"
 
     def _missing(self) -> Missing:
         if self.reading is None:
@@ -168,10 +175,12 @@ class Covariance:
             )
         return split_options(caller, {**(self.reading or {}), **options}, ReadOptions, RunOptions)
 
-    def _read(self, source: Source, read: ReadOptions, run: RunOptions) -> "Covariance":
+    def _read(
+        self, source: Source, read: ReadOptions, run: RunOptions, bookmarks: dict[str, Bookmark]
+    ) -> "Covariance":
         selected = self.selected[self._places_of(source.labels)]
         table = replace(source.table, selected=None if selected.all() else np.flatnonzero(selected))
-        return read_covariance(replace(source, table=table), read, run)
+        return _read(replace(source, table=table), read, run, bookmarks)
 
     def _places_of(self, labels: Labels) -> Index:
         """Where the features of `labels` lie among ours."""
@@ -190,9 +199,19 @@ class Covariance:
 
 
 def read_covariance(source: Source, read: ReadOptions, run: RunOptions) -> Covariance:
+    return _read(source, read, run, _bookmarks(source))
+
+
+def _bookmarks(source: Source, earlier: Bookmark | None = None) -> dict[str, Bookmark]:
+    """Made before the pass, so that a store that changes during it is refused the next time."""
+    return {source.location: Bookmark.at_end(source, earlier)} if source.location else {}
+
+
+def _read(
+    source: Source, read: ReadOptions, run: RunOptions, bookmarks: dict[str, Bookmark]
+) -> Covariance:
     require_free_names(source.labels)
     table = source.table
-    bookmarks = {source.location: Bookmark.at_end(source)} if source.location else {}
     with planned(source, read.missing, run, "covariance") as (runner, _):
         moments = full_moments(source, runner, read.missing)
     selected = np.zeros(source.labels.size, bool)
