@@ -156,8 +156,9 @@ def _warn_unless_converged(solution: Solution) -> None:
     converged = np.all([components.converged for components in solution.components], axis=0)
     if not converged.all():
         numbers = ", ".join(str(i + 1) for i in np.flatnonzero(~converged))
-        remedy = "Raise max_iter or tol" + ", or use method='covariance'" * (
-            solution.method == "reduced"
+        other = ", or use method='covariance'" if solution.method == "reduced" else ""
+        message = (
+            f"Component(s) {numbers} did not converge within the limit; the variances given are "
+            f"exact for the loadings returned. Raise max_iter or tol{other}."
         )
-        message = f"Component(s) {numbers} did not converge within the limit; the variances given are exact for the loadings returned. {remedy}."
         warnings.warn(message, ConvergenceWarning, stacklevel=4)

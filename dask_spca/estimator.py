@@ -3,13 +3,14 @@
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 import zarr
 from dask.base import compute, is_dask_collection
+from zarr.abc.store import Store
 
 from . import api
 from .arrays import Floats
@@ -26,12 +27,8 @@ from .sources import Labels
 
 require("sklearn", "sklearn", "SparsePCA")
 
-from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
-
-if TYPE_CHECKING:
-    BaseEstimator = ClassNamePrefixFeaturesOutMixin = TransformerMixin = Any
-else:
-    from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 # A wider covariance would make every pickled model large.
 _WIDEST_KEPT = 2048
@@ -108,7 +105,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             del reading["features"]  # fixed by the first batch
             self._covariance = self._covariance.update(data, **reading)
         self._unsolved = solving
-        vars(self).pop("result_", None)
+        self.__dict__.pop("result_", None)
         return self._named_by(self._covariance.labels)
 
     def transform(self, X: Any) -> Any:
@@ -199,7 +196,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _checked(self, X: Any, reset: bool, least_samples: int = 1, finite: bool = False) -> Any:
         """Plain arrays get scikit-learn's checks, which would load or unlabel anything else."""
         labelled = xr.DataArray | xr.Dataset | pd.DataFrame | Covariance
-        stored = isinstance(X, str | PathLike | zarr.Array | zarr.Group | zarr.abc.store.Store)
+        stored = isinstance(X, str | PathLike | zarr.Array | zarr.Group | Store)
         if isinstance(X, labelled) or stored or is_dask_collection(X) or hasattr(X, "obs_names"):
             return X
         wanted = self._solving_options()["n_components"] or 2
@@ -216,7 +213,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _named_by(self, labels: Labels) -> Self:
         self.n_features_in_ = labels.size
         columns = list(labels.columns(np.arange(labels.size)).values())
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if len(columns) == 1 and self.feature_names is None and columns[0].dtype == object:
             self.feature_names_in_ = columns[0]
         return self

@@ -1,5 +1,6 @@
 """Writing outputs whole or not at all, and never over an input."""
 
+import glob
 import os
 import shutil
 import uuid
@@ -11,19 +12,37 @@ from typing import Any
 from .errors import InputError
 
 
+def as_place(data: Any) -> Path | str | None:
+    """An absolute path, or a URL; None for an object."""
+    if not isinstance(data, str | os.PathLike):
+        return None
+    text = os.fspath(data).removeprefix("file://")
+    return text if "://" in text else Path(text).expanduser().resolve()
+
+
+def matching(pattern: Path) -> list[Path]:
+    """What a pattern such as `sst_*.nc` stands for. Any other path stands for itself."""
+    found = [] if pattern.exists() else glob.glob(str(pattern), recursive=True)  # noqa: PTH207
+    return sorted(map(Path, found)) or [pattern]
+
+
+def existing(path: Path) -> Path:
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist. Check the path.")
+    return path
+
+
 def require_apart(output: Path, inputs: Iterable[Any]) -> None:
     """Refuse an output that is an input, lies inside one, or holds one."""
     target = output.resolve()
     for source in inputs:
-        if isinstance(source, str | os.PathLike) and "://" not in (
-            text := str(source).removeprefix("file://")
-        ):
-            place = Path(text).expanduser().resolve()
-            if target.is_relative_to(place) or place.is_relative_to(target):
-                raise InputError(
-                    f"{output} overlaps the input {source}, which is never written to. Choose "
-                    "another path."
-                )
+        place = as_place(source)
+        paths = [path.resolve() for path in matching(place)] if isinstance(place, Path) else []
+        if any(target.is_relative_to(path) or path.is_relative_to(target) for path in paths):
+            raise InputError(
+                f"{output} overlaps the input {source}, which is never written to. Choose "
+                "another path."
+            )
 
 
 def require_writable(output: Path, overwrite: bool) -> None:

@@ -45,17 +45,11 @@ class ReadOptions:
 
     def lasting(self) -> dict[str, Any]:
         """What later reads of like data inherit. Credentials are never among it."""
-        fill = (
-            "auto"
-            if self.fill_value == "auto"
-            else None
-            if self.fill_value is None or np.isnan(self.fill_value)
-            else self.fill_value
-        )
+        is_nan = self.fill_value != self.fill_value  # JSON has no NaN, which masks nothing anyway
         return {
             "sample_dims": self.sample_dims,
             "missing": self.missing,
-            "fill_value": fill,
+            "fill_value": None if is_nan else self.fill_value,
             "precision": self.precision,
         }
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -13,10 +13,12 @@ from .analysis import Solution
 from .arrays import Array, Floats, Index
 from .errors import InputError
 from .extras import require
-from .files import is_zarr, require_known_format
+from .files import as_place, existing, require_known_format
 from .solver import Components, explain
 from .sources import Labels
+from .sources.from_zarr import open_node
 from .sources.labels import FeatureGrid
+from .sources.opening import reading
 from .version import __version__
 
 FORMAT_VERSION = 1
@@ -192,20 +194,24 @@ def _entry_of(name: str) -> Entry:
 
 def open_result(result: Any) -> xr.Dataset:
     """A result that is given as a Dataset or as the path of a saved one."""
-    if isinstance(result, str | Path):
-        path = Path(result).expanduser()
-        if not path.exists():
-            raise FileNotFoundError(f"{path} does not exist. Check the path.")
+    if not isinstance(path := as_place(result), Path):
+        _require_result(result.attrs if isinstance(result, xr.Dataset) else {})
+        return cast(xr.Dataset, result)
+    # The attributes come first: a large input is easily given here by mistake.
+    with reading(existing(path)):
         if path.is_dir():
-            result = xr.open_zarr(path, consolidated=False, chunks=None) if is_zarr(path) else None
-        else:
-            require("netCDF4", "netcdf", "Reading netCDF")
-            result = xr.load_dataset(path, engine="netcdf4")
-    if not (
-        isinstance(result, xr.Dataset) and {"format_version", "options"} <= result.attrs.keys()
-    ):
+            _require_result(open_node(path).attrs)
+            return xr.load_dataset(path, engine="zarr", consolidated=False)
+        require("netCDF4", "netcdf", "Reading netCDF")
+        with xr.open_dataset(path, engine="netcdf4", decode_cf=False) as raw:
+            _require_result(raw.attrs)
+        return xr.load_dataset(path, engine="netcdf4")
+
+
+def _require_result(attrs: Mapping[Any, Any]) -> None:
+    if not {"format_version", "options"} <= attrs.keys():
         raise InputError(
-            "That is not a result of dask-spca. Pass the Dataset from fit, or where it was saved."
+            "That is not a result of dask-spca. Pass the Dataset from fit, or the local path "
+            "where it was saved, before the data."
         )
-    require_known_format(result.attrs["format_version"], FORMAT_VERSION, "The result")
-    return result
+    require_known_format(attrs["format_version"], FORMAT_VERSION, "The result")

@@ -1,8 +1,11 @@
 """The `dask-spca` command."""
 
+import gc
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
 
 from ..errors import InputError
 from ..text import printable
@@ -12,9 +15,7 @@ from .arguments import parser
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(parser().parse_args(argv))
     try:
-        from . import commands  # only now, so that --help does not wait for NumPy
-
-        commands.run(arguments.pop("command"), arguments)
+        _load_commands()(arguments.pop("command"), arguments)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the reader has left
     except (InputError, OSError, ImportError, MemoryError) as error:
@@ -24,3 +25,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("dask-spca: interrupted", file=sys.stderr)
         return 130
     return 0
+
+
+@cache
+def _load_commands() -> Callable[[str, dict[str, Any]], None]:
+    """Only after parsing, so that --help does not wait for NumPy."""
+    # Modules are never garbage, and searching them for it slows both start-up and exit.
+    gc.disable()
+    try:
+        from .commands import run
+    finally:
+        gc.freeze()
+        gc.enable()
+    return run

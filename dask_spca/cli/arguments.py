@@ -3,17 +3,22 @@
 import argparse
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
+from ..text import printable
 from ..version import __version__
 
 _Group = Callable[[argparse.ArgumentParser], None]
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """One line, since the usage of every option would bury it."""
+        self.exit(2, f"dask-spca: error: {printable(message)}. See {self.prog} --help.\n")
+
+
 def parser() -> argparse.ArgumentParser:
-    top = argparse.ArgumentParser(
-        prog="dask-spca", description="Sparse PCA for data larger than memory."
-    )
+    top = _Parser(prog="dask-spca", description="Sparse PCA for data larger than memory.")
     top.add_argument("--version", action="version", version=f"dask-spca {__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -54,11 +59,8 @@ def number(text: str) -> float:
 
 
 def fill_value(text: str) -> float | str | None:
-    return (
-        {"none": None, "auto": "auto"}[text.lower()]
-        if text.lower() in ("none", "auto")
-        else number(text)
-    )
+    words = {"none": None, "auto": "auto"}
+    return words[text.lower()] if text.lower() in words else number(text)
 
 
 class _Numbers(argparse.Action):

@@ -1,9 +1,10 @@
 """Decides what kind of input an object, path or URL is."""
 
-import glob
-import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import pandas as pd
 import xarray as xr
@@ -12,7 +13,7 @@ from zarr.abc.store import Store
 from zarr.storage import StorePath
 
 from ..errors import InputError
-from ..files import is_zarr
+from ..files import as_place, existing, is_zarr, matching
 from ..options import ReadOptions
 from ..table.remote import without_secrets
 from .found import Found, Wanted
@@ -27,17 +28,10 @@ _TEXT = (".csv", ".tsv", ".txt")
 _NETCDF_SIGNATURES = (b"CDF", b"\x89HD")
 
 
-def as_place(data: Any) -> Path | str | None:
-    """An absolute path, or a URL; None for an object."""
-    if not isinstance(data, str | os.PathLike):
-        return None
-    text = os.fspath(data).removeprefix("file://")
-    return text if "://" in text else Path(text).expanduser().resolve()
-
-
 def find(data: Any, options: ReadOptions, wanted: Wanted) -> Found:
     if (place := as_place(data)) is not None:
-        return _at_place(place, options, wanted)
+        with reading(place):
+            return _at_place(place, options, wanted)
     if isinstance(data, Store | StorePath):
         return _in_zarr(open_node(data), wanted)
     if isinstance(data, zarr.Array | zarr.Group):
@@ -51,12 +45,31 @@ def find(data: Any, options: ReadOptions, wanted: Wanted) -> Found:
     if hasattr(data, "obs_names") and hasattr(data, "layers"):
         return from_anndata(data, wanted)
     if isinstance(data, list | tuple) and data and all(map(as_place, data)):
-        return _in_files(
-            [_existing(Path(path).expanduser().resolve()) for path in data], options, wanted
-        )
+        places = list(map(as_place, data))
+        paths = [path for place in places if isinstance(place, Path) for path in matching(place)]
+        if len(paths) < len(places):
+            raise InputError("A list of inputs takes local files only. Pass one URL at a time.")
+        with reading("one of the files"):
+            return _in_files(paths, options, wanted)
     if wanted.asked:
         raise InputError("A plain array has no variables to choose from. Leave out variables.")
     return Found([any_array(data)])
+
+
+@contextmanager
+def reading(place: object) -> Iterator[None]:
+    """Each format's library has its own exceptions for a damaged file, which rarely name it."""
+    try:
+        yield
+    except (InputError, FileNotFoundError, PermissionError):
+        raise
+    except (ValueError, KeyError, EOFError, BadZipFile, OSError) as error:
+        if isinstance(error, OSError) and "://" in str(place):
+            raise  # the network's fault, not the file's
+        raise InputError(
+            without_secrets(f"Cannot open {place} ({type(error).__name__}: {error}). ")
+            + "Check that it is whole, and of a format that dask-spca reads."
+        ) from None
 
 
 def _in_zarr(node: Any, wanted: Wanted) -> Found:
@@ -81,10 +94,8 @@ def _at_place(place: Path | str, options: ReadOptions, wanted: Wanted) -> Found:
         if set(suffixes) & set(_PARQUET):
             return from_parquet(place, wanted, options.features, options.storage_options)
         return _in_zarr(open_node(place, options.storage_options), wanted)
-    if not place.exists() and (matches := sorted(glob.glob(str(place), recursive=True))):  # noqa: PTH207
-        return _in_files(list(map(Path, matches)), options, wanted)
-    if _existing(place).is_file():
-        return _in_files([place], options, wanted)
+    if not place.is_dir():
+        return _in_files(matching(place), options, wanted)
     if not is_zarr(place) and any(path.suffix in _PARQUET for path in place.rglob("*")):
         return from_parquet(place, wanted, options.features, None)
     return _in_zarr(open_node(place), wanted)
@@ -111,13 +122,7 @@ def _in_files(paths: list[Path], options: ReadOptions, wanted: Wanted) -> Found:
 
 
 def _signature(path: Path) -> bytes:
-    if path.is_dir():
+    if existing(path).is_dir():
         return b""
     with path.open("rb") as file:
         return file.read(3)
-
-
-def _existing(path: Path) -> Path:
-    if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist. Check the path.")
-    return path

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
+from ..files import as_place
 from ..moments import BadFeature
 from ..options import ReadOptions
 from ..table import Part, Table
@@ -16,7 +17,7 @@ from . import cf
 from .found import Coordinates, Field, Found, Wanted, is_real, listing
 from .from_frames import index_coordinates
 from .labels import FeatureGrid, Labels
-from .opening import as_place, find
+from .opening import find
 from .selection import selection
 from .storable import storable_attributes, storable_coordinates
 
