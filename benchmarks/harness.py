@@ -66,7 +66,10 @@ def arguments(description, choices):
 
 
 def machine():
-    probe = "import numpy, threadpoolctl as t; b = t.threadpool_info()[0]; print(b['internal_api'], b.get('architecture'))"
+    probe = (
+        "import numpy, threadpoolctl; blas = threadpoolctl.threadpool_info()[0];"
+        "print(blas['internal_api'], blas.get('architecture'))"
+    )
     blas = subprocess.check_output([sys.executable, "-c", probe], env=ENVIRONMENT, text=True)
     return f"{os.cpu_count()} cores, {platform.machine()}, BLAS kernel: {blas.strip()}"
 
@@ -139,6 +142,8 @@ def peak_memory():
 def _measure(module, name, keywords, limit):
     from dask.callbacks import Callback
 
+    # A contender that outgrows the machine fails alone, rather than taking the machine with it.
+    Path("/proc/self/oom_score_adj").write_text("1000")
     call = getattr(importlib.import_module(module), name)(**keywords)
     tasks = []
     signal.setitimer(signal.ITIMER_REAL, limit)

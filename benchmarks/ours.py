@@ -3,6 +3,8 @@
 import numpy as np
 from stores import N_COMPONENTS, N_NONZERO
 
+SPARSITY = {"n_components": N_COMPONENTS, "n_nonzero": N_NONZERO}
+
 
 def fit(path, supports=None, **options):
     """From the path to the finished Dataset."""
@@ -10,7 +12,7 @@ def fit(path, supports=None, **options):
 
     from dask_spca import fit, plan
 
-    options = {"n_components": N_COMPONENTS, "n_nonzero": N_NONZERO, **options}
+    options = SPARSITY | options
     planned = plan(path, **options).peak_memory // 10**6
 
     def call():

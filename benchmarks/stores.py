@@ -1,6 +1,7 @@
 """Seeded zarr stores with planted sparse components, written once and then reused."""
 
 import tempfile
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -91,7 +92,8 @@ class Store:
         corners = [(top, left) for top in range(0, n, rows) for left in range(0, p, width)]
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(write, corners))
-        zarr.consolidate_metadata(path)
+        with warnings.catch_warnings(action="ignore"):  # not yet in the specification
+            zarr.consolidate_metadata(path)
 
 
 STANDARD = {

@@ -12,7 +12,8 @@ _BLOCK_BYTES = 2**24  # stays in cache between decoding and multiplying
 _REMOTE_BLOCK_BYTES = 2**26
 _TASK_BYTES = 2**32  # the most that a retry repeats, unless merging would cost too much
 _TASKS_PER_THREAD = 16
-_SHORTEST_TASK = 0.02  # seconds
+_WORTH_SHARING = 0.02  # seconds of work
+_SHORTEST_TASK = 0.5  # seconds; cores idle for a moment between tasks
 _MERGE_RATE = 5e8  # bytes per second at which a task's result is made, moved and merged
 _OVERHEAD = 1 / 40  # the share of a task's time that this may take
 
@@ -136,7 +137,7 @@ def _task_count(
     if any(storage.computed for storage in table.storages):
         largest = int(usable_memory(resources) / 4 / resources.threads)  # it may hold its inputs
     wanted = max(_TASKS_PER_THREAD * lanes, stored_bytes(table) / largest)
-    if demand.seconds < _SHORTEST_TASK and not patient:
+    if demand.seconds < _WORTH_SHARING and not patient:
         return 1
     return lanes * max(1, math.ceil(min(wanted, affordable) / lanes))
 
