@@ -14,9 +14,32 @@ N_COMPONENTS = 5
 N_NONZERO = 20
 
 
+class Planted:
+    """Five factors that each drive `support` scattered features, among the first `sea`."""
+
+    @property
+    def supports(self):
+        chosen = np.random.default_rng(0).permutation(self.sea)[: N_COMPONENTS * self.support]
+        return np.sort(chosen.reshape(N_COMPONENTS, -1), axis=1)
+
+    def recovered_by(self, result):
+        found = {tuple(np.flatnonzero(np.nan_to_num(row))) for row in result.loadings.values}
+        return found == {tuple(support) for support in self.supports}
+
+    @property
+    def path(self):
+        name = "-".join(str(value) for value in vars(self).values())
+        path = FOLDER / (name.translate(str.maketrans(",", "x", "() ")) + ".zarr")
+        if not path.exists():
+            with warnings.catch_warnings(action="ignore"):  # about zarr's unsettled extensions
+                self._write(path.with_suffix(".partial"))
+            path.with_suffix(".partial").rename(path)
+        return str(path)
+
+
 @dataclass(frozen=True)
-class Store:
-    """Unit noise around 10, plus five factors that each drive `support` scattered features."""
+class Store(Planted):
+    """Unit noise around 10, plus the factors."""
 
     shape: tuple[int, int]
     chunks: tuple[int, int]
@@ -38,24 +61,6 @@ class Store:
     @property
     def sea(self):
         return int(self.shape[1] * (1 - self.land))
-
-    @property
-    def supports(self):
-        chosen = np.random.default_rng(0).permutation(self.sea)[: N_COMPONENTS * self.support]
-        return np.sort(chosen.reshape(N_COMPONENTS, -1), axis=1)
-
-    def recovered_by(self, result):
-        found = {tuple(np.flatnonzero(np.nan_to_num(row))) for row in result.loadings.values}
-        return found == {tuple(support) for support in self.supports}
-
-    @property
-    def path(self):
-        name = "-".join(str(value) for value in vars(self).values())
-        path = FOLDER / (name.translate(str.maketrans(",", "x", "() ")) + ".zarr")
-        if not path.exists():
-            self._write(path.with_suffix(".partial"))
-            path.with_suffix(".partial").rename(path)
-        return str(path)
 
     def _write(self, path):
         packed = self.dtype == "int16"
@@ -92,8 +97,41 @@ class Store:
         corners = [(top, left) for top in range(0, n, rows) for left in range(0, p, width)]
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(write, corners))
-        with warnings.catch_warnings(action="ignore"):  # not yet in the specification
-            zarr.consolidate_metadata(path)
+        zarr.consolidate_metadata(path)
+
+
+@dataclass(frozen=True)
+class Counts(Planted):
+    """AnnData with a CSR matrix of small counts. Each factor is a topic of a tenth of the rows."""
+
+    shape: tuple[int, int]
+    entries: int  # per row
+    support: int = N_NONZERO
+
+    def toy(self):
+        return replace(self, shape=(2_000, 400), entries=40)
+
+    @property
+    def sea(self):
+        return self.shape[1]
+
+    def _write(self, path):
+        import anndata
+        from scipy.sparse import csr_array
+
+        (n, p), rng = self.shape, np.random.default_rng(1)
+        # One column from each of equal ranges, so that a row holds none twice.
+        step = p // self.entries
+        columns = rng.integers(step, size=(n, self.entries), dtype="int32")
+        columns += step * np.arange(self.entries, dtype="int32")
+        counts = rng.integers(1, 4, columns.shape, dtype="int8").astype("float32")
+        topics = rng.integers(2 * N_COMPONENTS, size=n)
+        for topic, support in enumerate(self.supports):
+            columns[topics == topic, : self.support] = support
+        starts = np.arange(n + 1, dtype="int32") * self.entries
+        matrix = csr_array((counts.ravel(), columns.ravel(), starts), shape=self.shape)
+        matrix.sum_duplicates()
+        anndata.AnnData(matrix).write_zarr(path)
 
 
 STANDARD = {

@@ -10,6 +10,7 @@ from .resources import Resources
 INTERPRETER_BYTES = 300 * 10**6  # Python and the libraries, with some to spare
 _BLOCK_BYTES = 2**24  # stays in cache between decoding and multiplying
 _REMOTE_BLOCK_BYTES = 2**26
+_LARGEST_RETAINED = 2**25  # malloc keeps smaller buffers for each thread that decoded into one
 _TASK_BYTES = 2**32  # the most that a retry repeats, unless merging would cost too much
 _TASKS_PER_THREAD = 16
 _WORTH_SHARING = 0.02  # seconds of work
@@ -73,7 +74,8 @@ def block_bytes(table: Table, cells: float, threads: int) -> float:
     )
     copies = 4 if any(storage.computed for storage in storages) else 2
     prefetched = 1 + any(storage.remote for storage in storages)
-    return prefetched * (stored + converted + gathered + copies * in_flight)
+    retained = 3 * chunk * threads if stored and chunk <= _LARGEST_RETAINED else 0
+    return prefetched * (stored + converted + gathered + copies * in_flight) + retained
 
 
 def schedule_pass(
