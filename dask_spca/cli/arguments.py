@@ -63,6 +63,13 @@ def fill_value(text: str) -> float | str | None:
     return words[text.lower()] if text.lower() in words else number(text)
 
 
+def _secret_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:  # argparse would quote the text, credentials and all
+        raise argparse.ArgumentTypeError(f"is not valid JSON ({error})") from None
+
+
 class _Numbers(argparse.Action):
     """`5`, `7 4 4` or `7,4,4`. Budgets stay a list even when there is one."""
 
@@ -103,7 +110,7 @@ def _reading(command: argparse.ArgumentParser) -> None:
     add("--missing", choices=("raise", "mean", "drop_features"), help="what to do about gaps")
     add("--fill-value", type=fill_value, metavar="X", help="the value that means missing, or none")
     add("--feature-names", **_NAMES, help="names for the columns of an unlabelled matrix")
-    add("--storage-options", type=json.loads, metavar="JSON", help="for fsspec")
+    add("--storage-options", type=_secret_json, metavar="JSON", help="for fsspec")
 
 
 def _selecting(command: argparse.ArgumentParser) -> None:

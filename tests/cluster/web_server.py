@@ -11,10 +11,11 @@ from pathlib import Path
 
 HANG_UP = "hang up"  # closes the connection without an answer
 CUT_SHORT = "cut short"  # closes it in the middle of the body
+IGNORE_RANGE = "ignore range"  # sends the whole file, as Python's own server does
 
 
 class WebServer(ThreadingHTTPServer):
-    """`hook(key)` runs before each answer, and returns None, a status, HANG_UP or CUT_SHORT."""
+    """`hook(key, headers)` runs before each answer, and returns None, a status or a fault."""
 
     request_queue_size = 512
 
@@ -34,13 +35,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         key = self.path.partition("?")[0].lstrip("/")
-        fault, path = self.server.hook(key), self.server.folder / key
+        fault, path = self.server.hook(key, self.headers), self.server.folder / key
         self.close_connection = fault in (HANG_UP, CUT_SHORT)
         if fault == HANG_UP:
             return
         if isinstance(fault, int) or not path.is_file():
             self._head(fault if isinstance(fault, int) else 404, 0)
             return
+        if fault == IGNORE_RANGE:
+            del self.headers["Range"]
         span = self._span(path.stat().st_size)
         self._head(206 if "Range" in self.headers else 200, len(span))
         count = len(span) // 2 if fault == CUT_SHORT else len(span)
@@ -69,6 +72,6 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
-    server = WebServer(sys.argv[1], lambda _: time.sleep(float(sys.argv[2])))
+    server = WebServer(sys.argv[1], lambda *_: time.sleep(float(sys.argv[2])))
     print(server.url, flush=True)
     server.serve_forever()
