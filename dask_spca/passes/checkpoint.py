@@ -45,6 +45,8 @@ class Checkpoint:
         `question` stands for the solving options, on which only reduced passes depend.
         """
         manifest = folder / _MANIFEST
+        for unfinished in folder.glob(".*.npz.new-*"):  # left by a kill during a write
+            remove(unfinished)
         if not manifest.exists():
             if folder.exists() and (
                 folder.is_file() or any(not p.name.startswith(".") for p in folder.iterdir())
@@ -62,8 +64,6 @@ class Checkpoint:
                     f"The checkpoint {folder} was made {_MISMATCHES[key]}. Delete it to start "
                     "again, or choose another folder."
                 )
-        for unfinished in folder.glob(".*.npz.new-*"):  # left by a kill during a write
-            remove(unfinished)
         return cls(folder), _resumed(saved["plan"], plan.schedule, resources, folder)
 
     def for_pass(self, number: int, question: Any) -> "SavedPass":

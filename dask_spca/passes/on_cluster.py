@@ -29,7 +29,7 @@ def run_on_cluster(
     if tasks and not client.nthreads():
         logger.warning("The cluster has no workers yet. The pass starts when one joins.")
     try:
-        with _explained():
+        with _explained(client):
             while waiting or running:
                 room = _TASKS_AHEAD_PER_THREAD * max(1, sum(client.nthreads().values()))
                 while waiting and len(running) < room:
@@ -79,9 +79,8 @@ def _finishes_soon(future: Any) -> bool:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _explained(client: Any) -> Iterator[None]:
     from distributed import CancelledError, KilledWorker
-    from distributed.comm.core import CommClosedError
 
     try:
         yield
@@ -90,7 +89,9 @@ def _explained() -> Iterator[None]:
             f"{error.allowed_failures + 1} workers died while they held the same task, most often "
             "for lack of memory. See their logs; lower memory_limit, or give them more."
         ) from None
-    except (CancelledError, CommClosedError) as error:
+    except Exception as error:
+        if client.status == "running" and not isinstance(error, CancelledError):
+            raise
         raise ConnectionError(
             f"The scheduler went away, or cancelled the pass ({error}). Run it again; with "
             "checkpoint, finished work is kept."
