@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from .errors import InputError
@@ -66,9 +67,9 @@ def _seal(source: Source, length: int) -> str:
 
 
 def _is_sealed(part: Part, length: int) -> bool:
-    starts = part.storage.grid.starts[part.sample_axes[0]]
-    at_boundary = isinstance(starts, range) and length % starts.step == 0
-    return at_boundary and bool(part.storage.prefix_fingerprint(part.sample_axes[0], 0))
+    """Whether the last sample completes a file that the fingerprint covers."""
+    fingerprint = partial(part.storage.prefix_fingerprint, part.sample_axes[0])
+    return fingerprint(length) != fingerprint(max(length - 1, 0))
 
 
 def _label(source: Source, position: int) -> str | None:

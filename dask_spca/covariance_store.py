@@ -5,10 +5,11 @@ that subgroup and takes effect when the root's one small metadata file is swappe
 a crash never meets half of it.
 """
 
+import hashlib
 import json
 import uuid
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ import numpy as np
 import xarray as xr
 import zarr
 from zarr.codecs import Crc32cCodec
+from zarr.storage import LocalStore, StorePath
 
 from .bookmarks import Bookmark
 from .errors import InputError
@@ -33,6 +35,7 @@ from .files import (
 from .moments import Means, Moments
 from .sources import Labels
 from .sources.from_zarr import open_node
+from .table.remote import fetch
 from .version import __version__
 
 FORMAT_VERSION = 1
@@ -116,6 +119,16 @@ def _write_arrays(state: Path, covariance: Mapping[str, Any]) -> None:
         # A web server cannot list the coordinates. A state never changes, so this cannot go stale.
         warnings.filterwarnings("ignore", "Consolidated metadata")
         xr.Dataset(variables, labels.coords).to_zarr(state / "features", zarr_format=3)
+    files = [file for file in (state / "features").rglob("*") if file.is_file()]
+    keys = [file.relative_to(state).as_posix() for file in files]
+    group.attrs["sha256"] = _checksums(StorePath(LocalStore(state)), keys)
+
+
+def _checksums(place: StorePath, keys: Iterable[str]) -> dict[str, str]:
+    """For the labels, whose lost chunks would read as other labels."""
+    found: dict[str, bytes | None] = {}
+    fetch(place, keys, found.__setitem__)
+    return {key: hashlib.sha256(found[key] or b"").hexdigest() for key in sorted(found)}
 
 
 def read(path: Any, storage_options: Any) -> dict[str, Any]:
@@ -144,18 +157,19 @@ def _open_root(path: Any, storage_options: Any) -> Any:
 
 def _read_state(state: Any) -> dict[str, Any]:
     attrs = state.attrs
+    if _checksums(state.store_path, attrs["sha256"]) != attrs["sha256"]:
+        raise ValueError("the labels have changed")
     features = xr.open_zarr(state.store_path / "features", consolidated=True, chunks=None).load()
     labels = Labels.of(features, "selected", attrs["variables"])
-    selected = labels.flat(features, "selected")
     arrays = {name: state[name][...] for name in (*_VECTORS, "columns", *_MATRICES)}
     filled = (v < 0 if v.dtype.kind == "i" else np.isnan(v) for v in arrays.values())
-    if any(cells.any() for cells in filled) or not selected[arrays["columns"]].all():
+    if any(cells.any() for cells in filled):
         raise ValueError("a chunk is absent")
     means = Means(attrs["n_samples"], *(arrays[name] for name in _VECTORS))
     return {
         "moments": Moments(means, arrays["columns"], *(arrays[name] for name in _MATRICES)),
         "labels": labels,
-        "selected": selected,
+        "selected": labels.flat(features, "selected"),
         "bookmarks": {place: Bookmark(**mark) for place, mark in attrs["bookmarks"].items()},
         **{key: attrs[key] for key in ("precision", "reading", "samples_known")},
     }
