@@ -1,4 +1,4 @@
-"""Sparse components of a covariance operator, in NumPy alone. The solver never reads data."""
+"""Sparse components of a covariance operator, in memory. The solver never reads data."""
 
 from dask_spca.solver.components import Components, solve, solve_path
 from dask_spca.solver.eigen import leading_eigenvalues

@@ -127,7 +127,7 @@ class Problem:
         ceiling: Ceiling | None,
     ) -> tuple[list[Found], Mask]:
         """Each component as the best addition to those before it, and the features open to it."""
-        remainder, survey = self.whole, None
+        remainder, survey = self.whole, self.survey
         found: list[Found] = []
         masks = []
         for j in range(options.count):
@@ -135,7 +135,7 @@ class Problem:
             if not usable.any():
                 raise remainder.exhausted(options.count)
             operator = remainder.operator(usable)
-            survey = (survey or self.survey).renewed(operator, settings)
+            survey = survey.renewed(operator, settings)
             hints = np.empty((0, operator.size)) if warm is None else warm[j : j + 1] * usable
             # The first component matters most, and nothing later corrects a fit of only one.
             effort = settings.relaxed(effort=0.5 if j else 1)

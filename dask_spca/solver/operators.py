@@ -7,12 +7,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 import numpy as np
+import scipy.sparse
 
 from dask_spca.arrays import Floats, Index, Mask
 from dask_spca.solver.settings import FLOAT64_SLACK, rank_tolerance
 
 # Up to this many features, a plain matrix is faster than any structure.
 SMALL = 200
+# Up to this many, a submatrix soon repays its copying.
+_EXPLICIT = 600
 # Entries of a temporary that should stay in cache.
 _BLOCK = 1 << 17
 
@@ -37,6 +40,18 @@ def gram(factor: Floats) -> Floats:
         block = np.asarray(factor[rows], dtype=np.float64)
         total += block.T @ block
     return total
+
+
+def _times(vectors: Floats, matrix: Floats) -> Floats:
+    """`vectors @ matrix` in the matrix's precision, reading only the rows needed if that pays."""
+    # In entries read: a sparse product has a set-up, and a dense one shares its reads.
+    saving = matrix.size * (0.4 + len(vectors) / 14) - 1e5
+    if saving > 0 and np.count_nonzero(nonzero := vectors != 0) * matrix.shape[1] < saving:
+        flat, width = np.flatnonzero(nonzero), vectors.shape[1]
+        row_starts = np.searchsorted(flat, width * np.arange(len(vectors) + 1))
+        parts = vectors.take(flat).astype(matrix.dtype), flat % width, row_starts
+        return np.asarray(scipy.sparse.csr_array(parts, shape=vectors.shape) @ matrix)
+    return vectors.astype(matrix.dtype, copy=False) @ matrix
 
 
 class Operator(ABC):
@@ -96,42 +111,21 @@ class Dense(Operator):
     """`diag(scale) @ matrix @ diag(scale)`. The matrix is only ever read."""
 
     def __init__(self, matrix: Floats, scale: Floats) -> None:
-        self.matrix = matrix
+        self.matrix = np.ascontiguousarray(matrix.T if matrix.flags.f_contiguous else matrix)
         self.scale = np.asarray(scale, dtype=np.float64)
         self.diagonal = matrix.diagonal() * self.scale**2
 
     @property
     def explicit_limit(self) -> int:
-        return max(SMALL, self.size // 3)
+        return max(_EXPLICIT, self.size // 3)
 
     def work(self, n_nonzero: int) -> float:
         return self.size * min(n_nonzero, self.size / 16)
 
     def apply(self, vectors: Floats) -> Floats:
-        scaled = vectors * self.scale
-        result = scaled @ self.matrix if self.size <= SMALL else self._sparse_product(scaled)
+        result = _times(vectors * self.scale, self.matrix)
         result *= self.scale
         return result
-
-    def _sparse_product(self, vectors: Floats) -> Floats:
-        nonzero = vectors != 0
-        used = np.flatnonzero(nonzero.any(axis=0))
-        # Gathering a row costs about two reads of it; in a matrix product, 16 vectors cost one.
-        arithmetic = len(vectors) / 16
-        whole, shared = self.size * (1 + arithmetic), len(used) * (2 + arithmetic)
-        separate = 2.0 * int(np.count_nonzero(nonzero))
-        if whole <= min(shared, separate):
-            return vectors @ self.matrix
-        if shared <= separate:
-            return self._combine(vectors, used)
-        pairs = zip(vectors, nonzero, strict=True)
-        return np.array([self._combine(vector, np.flatnonzero(mask)) for vector, mask in pairs])
-
-    def _combine(self, vectors: Floats, used: Index) -> Floats:
-        total = np.zeros(vectors.shape)
-        for part in blocks(len(used), self.size, max(_BLOCK, 4 * vectors.size)):
-            total += vectors[..., used[part]] @ self.matrix[used[part]]
-        return total
 
     def rows(self, index: Index) -> Floats:
         rows = self.matrix[index]
@@ -141,8 +135,8 @@ class Dense(Operator):
 
     def submatrix(self, index: Index) -> Floats:
         block = np.empty((len(index), len(index)))
-        for part in blocks(len(index), len(index)):
-            block[part] = self.matrix.take(index[part, None] * self.size + index)
+        for row, feature in zip(block, index.tolist(), strict=True):
+            self.matrix[feature].take(index, out=row, mode="clip")
         block *= self.scale[index]
         block *= self.scale[index, None]
         return block
@@ -152,7 +146,7 @@ class Factored(Operator):
     """`factor @ factor.T`, multiplied in the factor's own precision."""
 
     def __init__(self, factor: Floats) -> None:
-        self.factor = factor
+        self.factor = np.ascontiguousarray(factor)
         self.diagonal = np.einsum("ij,ij->i", factor, factor, dtype=np.float64)
 
     @property
@@ -166,12 +160,7 @@ class Factored(Operator):
         return self.factor.size / 16
 
     def apply(self, vectors: Floats) -> Floats:
-        used = np.flatnonzero(vectors.any(axis=0))
-        if 6 * len(used) < self.size:
-            scores = vectors[:, used].astype(self.factor.dtype) @ self.factor[used]
-        else:
-            scores = vectors.astype(self.factor.dtype, copy=False) @ self.factor
-        return np.asarray(scores @ self.factor.T, dtype=np.float64)
+        return np.asarray(_times(vectors, self.factor) @ self.factor.T, dtype=np.float64)
 
     def rows(self, index: Index) -> Floats:
         return np.asarray(self.factor[index] @ self.factor.T, dtype=np.float64)

@@ -25,10 +25,10 @@ def race(
 
 
 def best_of(
-    operator: Operator, rule: Rule, now: Iterates, settings: Settings
+    operator: Operator, rule: Rule, now: Iterates, settings: Settings, places: int = 1
 ) -> tuple[Floats, Status]:
     """Race the rows, run the finalists to convergence, and return the winner."""
-    finalists = race(operator, rule, now, min(4, 1 + len(now.f) // 12), settings)
+    finalists = race(operator, rule, now, min(4, places + len(now.f) // 12), settings)
     rows = np.arange(len(finalists.f))[:, None]
     runs = [converge(operator, rule, finalists.take(row), settings) for row in rows]
     vectors, costs = np.vstack([r.f for r, _ in runs]), np.hstack([r.lam for r, _ in runs])

@@ -12,11 +12,13 @@ from dask_spca.solver.settings import ROUGH_TIE, Settings, Status
 
 # A restart must win by this much, so that rounding cannot choose between equal optima.
 _MARGIN = 1e-5
+# A restart that wins by this much shows many optima, so the race is run again.
+_RUGGED = 1e-3
 # The pool is drawn again after a gain of this much.
 _WORTH_A_ROUND = 2e-4
 _MAX_ROUNDS = 4
-_HEAT_STEPS = 9
-_FINAL_STEPS = 8
+_HEAT_STEPS = 4
+_FINALISTS = 5
 _OVERLONG_STRIDES = (3.0, 8.0, 1.8, 20.0)
 
 
@@ -32,14 +34,16 @@ def refine(
         now = Solutions.at(operator, oriented(loadings, settings.tie)[None])
         pool = _pool(now, others, limits, settings)
         local, within = operator.restrict(pool), replace(limits, usable=limits.usable[:, pool])
-        leader = _race(local, now.on(pool), others[..., pool], within, settings)
+        leader, lead = _race(local, now.on(pool), others[..., pool], within, settings)
         summit, status = ascend(local, leader, within, settings, settings.max_iter)
         loadings, others = spread(summit.loadings[0], pool, operator.size), others[:0]
+        if lead > _RUGGED:
+            continue
         if len(pool) == operator.size or summit.total[0] <= now.total[0] * (1 + _WORTH_A_ROUND):
             break
         if np.array_equal(loadings != 0, now.loadings[0] != 0):
             break
-        settings = settings.relaxed(effort=0.5)
+        settings = settings.relaxed(effort=0.1)
     return loadings, status
 
 
@@ -60,25 +64,26 @@ def _pool(now: Solutions, others: Floats, limits: Limits, settings: Settings) ->
 
 def _race(
     operator: Operator, here: Solutions, others: Floats, limits: Limits, settings: Settings
-) -> Solutions:
-    """The leader after a short ascent from `here`, from `others` and from restarts."""
+) -> tuple[Solutions, float]:
+    """The leader of `here`, `others` and restarts after short heats, and its lead over `here`."""
     k = len(limits.sizes)
     work = k * operator.step_work(int(limits.sizes.mean()))
     count = settings.afford(5000 / np.sqrt(work), 0, 32)
     rivals = np.concatenate([_restarts(here, count, limits, settings), others])
     if not len(rivals):
-        return here
+        return here, 0
     rough = settings.relaxed(tol=_MARGIN)
     field = Solutions.at(operator, np.concatenate([here.loadings, rivals]))
-    field = ascend(operator, field, limits, rough, _HEAT_STEPS)[0]
-    if count > 8:
+    while True:
+        field = ascend(operator, field, limits, rough, _HEAT_STEPS)[0]
+        if len(field.total) <= _FINALISTS:
+            leader = field.take(first_largest(field.total, _MARGIN)[None])
+            return leader, float(leader.total[0] / field.total[0] - 1)
         # Two solutions are alike if each component of one has its match in the other.
         rows = field.loadings.reshape(-1, operator.size)
         cosines = np.abs(rows @ rows.T).reshape(-1, k, len(field.total), k)
-        order = varied(1 / field.total, cosines.max(axis=1).min(axis=2), 0.97, settings.tie)
-        field = field.take(np.r_[0, order[order != 0][: count // 5]])
-        field = ascend(operator, field, limits, rough, _FINAL_STEPS)[0]
-    return field.take(first_largest(field.total, _MARGIN)[None])
+        order = varied(1 / field.total, cosines.max(axis=1).min(axis=2), 0.97, _MARGIN)
+        field = field.take(np.union1d(order[: len(order) // 3], [0]))
 
 
 def _restarts(here: Solutions, count: int, limits: Limits, settings: Settings) -> Floats:

@@ -59,7 +59,14 @@ class Search:
         sizes = [int(size) for size in ladder(self.operator.size, 3)]
         each = [self._starts(n, max(1, self._affordable(n) // 4), self.hints[:0]) for n in sizes]
         field = evaluate(self.operator, rule, np.vstack([self.hints, *each]))
-        return self._refit(*best_of(self.operator, rule, field, self.settings))
+        best, status = best_of(self.operator, rule, field, self.settings)
+        if (size := int(np.count_nonzero(best))) <= _MAX_SWAP_SIZE:
+            # A step clings to a small support, so the counts around it get a search with swaps.
+            search = replace(self, hints=best[None])
+            rivals = [search.with_count(n).vector for n in range(max(size - 1, 1), size + 2)]
+            field = evaluate(self.operator, rule, np.vstack([best, *rivals]))
+            best, status = best_of(self.operator, rule, field, self.settings, places=4)
+        return self._refit(best, status)
 
     def with_share(self, share: float, ceiling: float) -> Found:
         """The fewest features that keep `share` of the unlimited variance, or of `ceiling`."""
@@ -76,11 +83,13 @@ class Search:
             best, shrunk = converge(operator, rule, now, settings)
             size, status = int(np.count_nonzero(best.f)), status & shrunk
             # The iteration finds the end of one valley; a fresh search looks for a deeper one.
-            rival = replace(self, hints=best.f).with_count(max(size - 1 - size // 200, 1))
-            if size == 1:
-                return Found(rival.vector, status & rival.status)
-            if self.variance(rival.vector) < rule.variance:
-                return self._refit(best.f[0], status)
+            search = replace(self, hints=best.f)
+            rival = search.with_count(size - 1 - size // 200) if size > 1 else None
+            if rival is None or self.variance(rival.vector) < rule.variance:
+                if size > _MAX_SWAP_SIZE:
+                    return self._refit(best.f[0], status)
+                found = search.with_count(size)
+                return Found(found.vector, status & found.status)
             starts = rival.vector[None]
         return Found(starts[0], Status(settings.max_iter, converged=False))
 
@@ -100,7 +109,10 @@ class Search:
         return float(self.operator.apply(vector[None])[0] @ vector)
 
     def _affordable(self, n_nonzero: int) -> int:
-        return self.settings.afford(16000 / np.sqrt(self.operator.step_work(n_nonzero)), 2, 128)
+        """How many starts to make. A large support leaves room for few that differ."""
+        distinct = 16 + self.operator.size / (2 * n_nonzero)
+        cheap = 16000 / np.sqrt(self.operator.step_work(n_nonzero))
+        return self.settings.afford(min(distinct, cheap), 2, 128)
 
     def _starts(self, n_nonzero: int, count: int, hints: Floats) -> Floats:
         """Hints, promising columns and leading directions, cut to `n_nonzero` entries."""

@@ -10,35 +10,56 @@ from dask_spca.solver.operators import Operator, blocks
 from dask_spca.solver.selection import dots, first_largest, largest, oriented, unit
 from dask_spca.solver.settings import ROUGH_TIE, Settings
 
-# The scan of columns reads at most this many entries.
-_SCAN_WORK = 7e7
+# The scan of columns may always read the first number of entries, and never more than the second.
+_SCAN_WORK = (1e6, 7e7)
+# Between those, it reads enough columns to meet any one support about this many times.
+_HITS = 10
 _DIRECTIONS = 8
+
+
+class _Scan:
+    """How much variance each column of the covariance promises, read only as far as needed.
+
+    `promise[i, j]` is variance that a support of `sizes[j]` is sure to reach from the column of
+    `features[i]`, as a multiple of that feature's own.
+    """
+
+    def __init__(self, operator: Operator, prior: Floats, settings: Settings) -> None:
+        self.operator, self.prior, self.settings = operator, prior, settings
+        self.sizes = ladder(operator.size, 1.4)
+        self.features: Index = np.empty(0, dtype=np.intp)
+        self.promise: Floats = np.empty((0, len(self.sizes)))
+
+    def neighbours(self, n_nonzero: int) -> Floats:
+        """What the rest of a support adds to each of `features`, as a multiple of its own."""
+        operator = self.operator
+        least, most = np.divide(_SCAN_WORK, max(float(operator.size), operator.work(1)))
+        wanted = np.clip(_HITS * operator.size / n_nonzero, least, most)
+        count = self.settings.afford(wanted, 16, operator.size)
+        if count > 1.3 * len(self.features):
+            new = np.setdiff1d(_shortlist(self.prior, count), self.features, assume_unique=True)
+            self.features = np.concatenate([self.features, new])
+            self.promise = np.vstack([self.promise, _promise(operator, new, self.sizes)])
+        rung = np.abs(np.log(self.sizes / n_nonzero)).argmin()
+        return np.maximum(self.promise[:, rung] - 1, 0)
 
 
 @dataclass(frozen=True)
 class Survey:
     """One look at the covariance, which serves every component and every support size.
 
-    `promise[i, j]` is variance that a support of `sizes[j]` is sure to reach from the column of
-    `features[i]`, as a multiple of that feature's own. `directions` is a rough low-rank factor.
+    `directions` is a rough low-rank factor of what is left, found `age` components ago.
     """
 
-    features: Index
-    variances: Floats
-    sizes: Index
-    promise: Floats
+    scan: _Scan
     directions: Floats
     age: int = 0
 
     @classmethod
     def of(cls, operator: Operator, settings: Settings) -> "Survey":
         directions = _directions(operator, settings)
-        affordable = _SCAN_WORK / max(float(operator.size), operator.work(1))
         prior = (operator.diagonal + (directions**2).sum(axis=0)) * (operator.diagonal > 0)
-        features = _shortlist(prior, settings.afford(affordable, 16, operator.size))
-        sizes = ladder(operator.size, 1.4)
-        promise = _scan(operator, features, sizes)
-        return cls(features, operator.diagonal[features], sizes, promise, directions)
+        return cls(_Scan(operator, prior, settings), directions)
 
     def without(self, vector: Floats, deviation: float) -> "Survey":
         """The survey after taking out `vector`, whose score adds `deviation` squared."""
@@ -56,11 +77,10 @@ class Survey:
     def columns(self, operator: Operator, n_nonzero: int, count: int) -> Floats:
         """The `count` or so columns of what is left that promise most with `n_nonzero` entries."""
         left = np.maximum(operator.diagonal, 0)
-        rung = np.abs(np.log(self.sizes / n_nonzero)).argmin()
-        # Neighbours tend to have lost the same share of their variance as the feature has.
-        neighbours = (self.promise[:, rung] - 1) * left[self.features] / self.variances
+        neighbours, scanned = self.scan.neighbours(n_nonzero), self.scan.features
         expected = left.copy()
-        expected[self.features] *= 1 + np.maximum(neighbours, 0)
+        # Neighbours tend to have lost the same share of their variance as the feature has.
+        expected[scanned] *= 1 + neighbours * left[scanned] / self.scan.operator.diagonal[scanned]
         chosen = np.union1d(_shortlist(expected, count), [first_largest(left, ROUGH_TIE)])
         return operator.rows(chosen)
 
@@ -99,11 +119,10 @@ def _shortlist(scores: Floats, count: int) -> Index:
     return np.flatnonzero(chosen & (scores > 0))
 
 
-def _scan(operator: Operator, features: Index, sizes: Index) -> Floats:
+def _promise(operator: Operator, features: Index, sizes: Index) -> Floats:
     """Sum the largest squared slopes of all features on each of `features`."""
     promise = np.empty((len(features), len(sizes)))
-    height = 1 << 18
-    for part in blocks(len(features), operator.size, max(height, 16 * operator.size)):
+    for part in blocks(len(features), operator.size, max(1 << 18, 16 * operator.size)):
         rows = operator.rows(features[part])
         lengths = np.sqrt(dots(rows, rows))
         squares = np.empty(rows.shape, dtype=np.float32)
