@@ -1,6 +1,7 @@
 """Joins moments or passes to the solver, applying `center`, `standardize` and `weights`."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from .moments.sketch import Sketching
 from .options import Scaling
 from .passes.planner import Plan
 from .passes.reduced import Scatter, first_pass, load
+from .passes.resources import blas_threads
 from .passes.run import Runner
 from .solver import (
     Components,
@@ -27,9 +29,10 @@ from .solver import (
 )
 from .sources import Labels
 
-# Stands in for a weight of 0. Its square underflows, so the feature has no variance and is never
-# selected, yet its covariance with the scores can still be read off the products.
+# A feature of weight 0 is scaled to this size. Its square underflows, so it has no variance and is
+# never selected, yet its covariance with the scores can still be read off the products.
 _NO_WEIGHT = 2.0**-600
+_SOLVED_ON_ONE_THREAD = 2048  # features
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Features:
     n_samples: int
     mean: Floats
     weight: Floats
+    scale: Floats  # the weight, with a stand-in for 0
     variance: Floats  # as analysed
     uncentred: Floats | None  # v, where v v' turns the covariance into second moments
 
@@ -76,19 +80,13 @@ class Features:
                 )
         if request.scaling.standardize:
             weight = weight / np.sqrt(np.where(variance > 0, variance, 1))
+        size = np.hypot(np.sqrt(variance), mean)
+        scale = np.where(weight > 0, weight, _NO_WEIGHT / np.where(size > 0, size, 1))
         variance, uncentred = variance * weight**2, None
         if not request.scaling.center:
-            uncentred = (
-                mean
-                * np.where(weight > 0, weight, _NO_WEIGHT)
-                * np.sqrt(n_samples / (n_samples - 1))
-            )
+            uncentred = mean * scale * np.sqrt(n_samples / (n_samples - 1))
             variance += uncentred**2
-        return cls(in_use, n_samples, mean, weight, variance, uncentred)
-
-    @property
-    def scale(self) -> Floats:
-        return np.where(self.weight > 0, self.weight, _NO_WEIGHT)
+        return cls(in_use, n_samples, mean, weight, scale, variance, uncentred)
 
     @property
     def scatter_scale(self) -> Floats:
@@ -125,9 +123,10 @@ def solve_moments(request: Request, moments: Moments, precision: str, n_passes: 
         request, columns, means.n_samples, means.mean[columns], moments.scatter.diagonal()
     )
     operator = Dense(moments.scatter, features.scatter_scale)
-    return Solution(
-        features, *_solve_exactly(request, features, operator, precision), "covariance", n_passes
-    )
+    # The solver's products are small, and BLAS threads only wait for each other on those.
+    with blas_threads(1) if len(columns) <= _SOLVED_ON_ONE_THREAD else nullcontext():
+        solved = _solve_exactly(request, features, operator, precision)
+    return Solution(features, *solved, "covariance", n_passes)
 
 
 def _solve_exactly(

@@ -3,10 +3,12 @@
 import math
 import uuid
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task, TaskRef
 
 from .arrays import Floats, Index, Matrix
@@ -19,10 +21,11 @@ from .scratch import Scratch
 from .sources import Labels, Source, open_source
 from .sources.alignment import positions
 from .sources.source import bad_feature_error
-from .table import Band, Box, Table
-from .table.grid import box_shape
+from .table import Band, Box, Grid, Table
+from .table.grid import box_shape, within
 
-_BLOCK_BYTES = 2**25
+_BLOCK_BYTES = 2**24
+_BLOCKS_PER_TASK = 16
 _LARGEST_BAND_BYTES = 2**27
 
 
@@ -45,24 +48,25 @@ def transform(result: Any, data: Any, **options: Any) -> xr.DataArray:
     wanted = table.band(projection.columns)
     cells = sum(math.prod(box_shape(tile.box)) for tile in wanted.tiles)
     size = max(cell_bytes(table), 1e-9)
-    samples = table.samples.joined(
-        int(
-            _BLOCK_BYTES
-            / max(
-                size * cells,
-                8 * len(projection.columns) * all(s.density is None for s in table.storages),
-            )
-        )
-    )
+    dense = all(storage.density is None for storage in table.storages)
+    rows = int(_BLOCK_BYTES / max(size * cells, 8 * len(projection.columns) * dense))
+    blocks = table.samples.joined(rows)
+    # A task reuses its buffers from block to block, but there must be tasks for every core.
+    samples = blocks.joined(min(_BLOCKS_PER_TASK * rows, table.n_rows // (4 * CPU_COUNT)))
     # Long chunks are read a few at a time.
-    width = int(_LARGEST_BAND_BYTES / (size * max(samples.largest, 1)))
+    width = int(_LARGEST_BAND_BYTES / (size * max(blocks.largest, 1)))
     bands = [wanted] if cells <= width else table.bands(max(width, 1), projection.columns)
     # Telling a sample that lacks these features from an empty one takes a look at the others.
     others = table.bands(max(width, 1)) if read.missing == "mean" else []
     boxes = list(samples)
-    graph, tables = table.stage([[(box, band) for band in bands + others] for box in boxes])
+    graph, tables = table.stage(
+        [list(product(blocks.divide(box, 1), bands + others)) for box in boxes]
+    )
     name, count = f"spca-scores-{uuid.uuid4().hex}", model.dataset.sizes["component"]
-    tasks = {**graph, f"{name}-model": DataNode(f"{name}-model", (projection, bands, others))}
+    tasks = {
+        **graph,
+        f"{name}-model": DataNode(f"{name}-model", (projection, blocks, bands, others)),
+    }
     for index, box, staged in zip(np.ndindex(samples.counts), boxes, tables, strict=True):
         key = (name, *index, 0)
         tasks[key] = Task(key, _scores, TaskRef(f"{name}-model"), staged, DataNode(None, box))
@@ -153,17 +157,35 @@ class _Projection:
         return values @ coefficients, gaps, example
 
 
-def _scores(model: tuple[_Projection, list[Band], list[Band]], table: Table, box: Box) -> Floats:
-    projection, bands, others = model
-    table, scratch, n_rows = table.connect(1), Scratch(), math.prod(box_shape(box))
+def _scores(
+    model: tuple[_Projection, Grid, list[Band], list[Band]], table: Table, box: Box
+) -> Floats:
+    projection, blocks, bands, others = model
+    table, scratch = table.connect(1), Scratch()
+    scores = np.empty((*box_shape(box), len(projection.constant)))
+    with blas_threads(1):
+        for block in blocks.divide(box, 1):
+            scores[within(block, box)] = _block_scores(
+                projection, bands, others, table, block, scratch
+            )
+    return scores
+
+
+def _block_scores(
+    projection: _Projection,
+    bands: list[Band],
+    others: list[Band],
+    table: Table,
+    box: Box,
+    scratch: Scratch,
+) -> Floats:
+    n_rows = math.prod(box_shape(box))
     scores = np.tile(projection.constant, (n_rows, 1))
     gaps, example = np.zeros(n_rows, np.intp), np.zeros(n_rows, np.intp)
-    with blas_threads(1):
-        for band in bands:
-            share, found, column = projection.apply(
-                table.read((box, band), scratch), np.asarray(band.columns)
-            )
-            scores, gaps, example = scores + share, gaps + found, np.where(found, column, example)
+    for band in bands:
+        block = table.read((box, band), scratch)
+        share, found, column = projection.apply(block, np.asarray(band.columns))
+        scores, gaps, example = scores + share, gaps + found, np.where(found, column, example)
     empty = gaps == len(projection.columns)
     if not projection.fills_gaps and (partial := (gaps > 0) & ~empty).any():
         feature = projection.labels.describe(int(example[partial.argmax()]))

@@ -125,3 +125,20 @@ def assert_same_fit(found, expected, atol=1e-5):
         found.loadings.values.ravel(), expected.loadings.values.ravel(), atol=atol
     )
     np.testing.assert_allclose(found.explained_variance, expected.explained_variance, rtol=atol)
+
+
+def contents(folder):
+    """Every file under a folder with its bytes, and every subfolder."""
+    return {
+        str(path.relative_to(folder)): path.is_file() and path.read_bytes()
+        for path in folder.rglob("*")
+    }
+
+
+def reopened(dataset, path):
+    """Saved as netCDF or zarr, by the suffix, and opened the way a user would."""
+    if path.suffix == ".nc":
+        dataset.to_netcdf(path)
+        return xr.load_dataset(path)
+    dataset.to_zarr(path, consolidated=False)
+    return xr.open_zarr(path, consolidated=False)

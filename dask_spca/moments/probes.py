@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..arrays import Floats, Index, Mask, Matrix
 from ..scratch import Scratch
@@ -56,10 +57,15 @@ class ColumnProbe:
 
 
 def probe_rows(
-    blocks: Iterable[tuple[Index, Matrix]], shift: Shift, vectors: Floats, subset: Index
+    blocks: Iterable[tuple[Index, Matrix]],
+    shift: Shift,
+    vectors: Floats,
+    subset: Index,
+    sums: DTypeLike,
 ) -> RowProbe:
+    """`sums` is the precision in which the product is added up."""
     scratch = Scratch()
-    product, upper = np.zeros(vectors.shape), np.zeros((len(subset), len(subset)))
+    product, upper = np.zeros(vectors.shape, sums), np.zeros((len(subset), len(subset)))
     mean_score = (shift.remainder.astype(vectors.dtype) @ vectors).astype(vectors.dtype)
     for _, block in blocks:
         dense = isinstance(block, np.ndarray)

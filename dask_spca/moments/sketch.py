@@ -73,7 +73,8 @@ class ColumnSketch:
 def sketch_rows(blocks: Iterable[tuple[Index, Matrix]], how: Sketching) -> RowSketch:
     scratch = Scratch()
     means, squares = Means.empty(how.n_features), np.zeros(how.n_features)
-    product, sign_sums = np.zeros((how.n_features, how.n_probes)), np.zeros(how.n_probes)
+    # A sketch only points the way, so it can do without float64 sums, which are twice the size.
+    product, sign_sums = np.zeros((how.n_features, how.n_probes), how.dtype), np.zeros(how.n_probes)
     moves: list[tuple[Floats, Floats]] = []
 
     def apply_moves() -> None:
@@ -93,6 +94,7 @@ def sketch_rows(blocks: Iterable[tuple[Index, Matrix]], how: Sketching) -> RowSk
             signs = how.signs(rows[span])
             if piece.empty is not None:
                 signs[piece.empty] = 0
+            product = _wide_enough(product, piece.values)
             add_product(product, piece.values, signs, piece.columns)
             sign_sums += signs.sum(axis=0)
             moves.append((_origin_above(piece.means, means).astype(how.dtype), signs.sum(axis=0)))
@@ -105,10 +107,11 @@ def sketch_rows(blocks: Iterable[tuple[Index, Matrix]], how: Sketching) -> RowSk
 def merge_row_sketches(total: RowSketch, part: RowSketch, missing: Missing) -> RowSketch:
     means = total.means.merge(part.means)
     require_complete(means, missing)
-    total.product[...] += part.product
-    add_product(total.product, _origin_above(part.means, means)[None], part.sign_sums[None])
+    product = _wide_enough(total.product, part.product)
+    product += part.product
+    add_product(product, _origin_above(part.means, means)[None], part.sign_sums[None])
     squares = total.squares + part.squares + _between(total.means, part.means)
-    return RowSketch(means, squares, total.product, total.sign_sums + part.sign_sums)
+    return RowSketch(means, squares, product, total.sign_sums + part.sign_sums)
 
 
 def sketch_columns(
@@ -156,6 +159,10 @@ def merge_column_sketches(total: ColumnSketch, part: ColumnSketch) -> ColumnSket
         total.product + part.product,
         total.filled | part.filled,
     )
+
+
+def _wide_enough(total: Floats, addend: Matrix) -> Floats:
+    return total.astype(np.promote_types(total.dtype, addend.dtype), copy=False)
 
 
 def _origin_above(part: Means, whole: Means) -> Floats:

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Literal
 
 import dask.array  # noqa: F401 - xarray loads it for the result, so it counts towards the peak
@@ -19,7 +20,6 @@ from .schedule import (
     Demand,
     Schedule,
     block_bytes,
-    least_memory,
     schedule_pass,
     stored_bytes,
     usable_memory,
@@ -41,6 +41,9 @@ _MATRICES = {"raise": 1, "drop_features": 3, "mean": 9}
 _PROBE_CHOICES = (96, 64, 48, 32, 24, 16)
 _WORKING_SET = 1000
 _USUAL_PASSES = 4
+_SEARCH_BYTES, _SEARCHED = 6000, 20_000  # per feature that the solver searches at once
+_DRIVER_SECONDS = 0.5  # to solve between the passes
+_LARGEST_EXACT_RANK = 400  # beyond it, a model of the data is quicker to solve on
 _LARGEST_EXACT_FACTOR = 2**25  # cells
 _LARGEST_KEPT_FROM_CLUSTER = 2**26  # bytes
 
@@ -71,6 +74,7 @@ class Plan:
     keep: bool = False  # the data is read once and stays in memory
     exact: bool = False  # the kept data is its own factor of the covariance
     kept_bytes: int = 0
+    solving_bytes: int = 0  # between passes
     base_bytes: int = 0
 
     @property
@@ -84,7 +88,9 @@ class Plan:
 
     @property
     def peak_memory(self) -> int:
-        return self.base_bytes + self.kept_bytes + self.schedule.working_bytes
+        return (
+            self.base_bytes + self.kept_bytes + max(self.schedule.working_bytes, self.solving_bytes)
+        )
 
     def __str__(self) -> str:
         schedule = self.schedule
@@ -126,7 +132,7 @@ def make_plan(task: Task, resources: Resources, method: Method) -> Plan:
     else:
         raise _refusal(task, resources, method)
     base = (
-        INTERPRETER_BYTES if resources.client else psutil.Process().memory_info().rss + 40 * 10**6
+        INTERPRETER_BYTES if resources.client else psutil.Process().memory_info().rss + 50 * 10**6
     )
     logger.info("Using method=%r: %s", plan.method, plan.reason)
     return replace(plan, base_bytes=base)
@@ -134,15 +140,18 @@ def make_plan(task: Task, resources: Resources, method: Method) -> Plan:
 
 def _refusal(task: Task, resources: Resources, method: Method) -> InputError:
     if method == "covariance":
-        what, demand = "The full covariance", _full_demand(task)
+        what, planner = "The full covariance", _plan_full
         remedy = "call fit with method='auto' or 'reduced', which never forms it"
     else:
-        what, demand = "A fit", _reduced_demand(task, _PROBE_CHOICES[-1], 0, False)
+        what, planner = "A fit", _plan_streamed
         remedy = "select fewer features, or store the data in smaller chunks"
-    needed = format_bytes(int(least_memory(task.table, resources, demand)))
+    needed = resources.memory
+    while not planner(task, replace(resources, memory=needed)):
+        needed += needed // 8 + 1
     return InputError(
-        f"{what} of {task.table.n_columns:,} features needs about {needed} per process, but the "
-        f"memory limit is {format_bytes(resources.memory)}. Raise memory_limit, or {remedy}."
+        f"{what} of {task.table.n_columns:,} features needs about {format_bytes(needed)} per "
+        f"process, but the memory limit is {format_bytes(resources.memory)}. Raise memory_limit, "
+        f"or {remedy}."
     )
 
 
@@ -188,7 +197,7 @@ def _full_demand(task: Task) -> Demand:
     panel = min(width, PANEL) ** 2 * table.dtype.itemsize
     held = min(_MATRICES[task.missing], 3)
     extra = (_MATRICES[task.missing] - held) * matrix
-    rows = PIECE_ROWS if width > 512 else 1
+    rows = PIECE_ROWS if width > 512 and _density(table) is None else 1
     return Demand(seconds, held * matrix, extra + panel + _piece_bytes(task), 4000.0 * width, rows)
 
 
@@ -197,11 +206,21 @@ def _plan_full(task: Task, resources: Resources) -> Plan | None:
     schedule = schedule_pass(table, resources, demand, False, task.durable)
     if schedule is None:
         return None
-    seconds = demand.seconds + (schedule.rereads - 1) * _reading_seconds(table)
-    seconds += _MATRIX_SECONDS * _width(task) ** 2
-    return Plan(
-        "covariance", schedule, (table.n_rows, table.n_columns), int(stored_bytes(table)), seconds
-    )
+    seconds = _seconds(table, demand, schedule) + _MATRIX_SECONDS * _width(task) ** 2
+    return _plan("covariance", table, schedule, seconds)
+
+
+def _seconds(table: Table, demand: Demand, schedule: Schedule) -> float:
+    """Of one pass, with what rereading and small blocks add."""
+    sweeps = len(schedule.samples) * demand.result_bytes / _SWEEP_RATE
+    return demand.seconds + (schedule.rereads - 1) * _reading_seconds(table) + sweeps
+
+
+def _plan(
+    method: Literal["covariance", "reduced"], table: Table, schedule: Schedule, seconds: float
+) -> Plan:
+    shape = table.n_rows, table.n_columns
+    return Plan(method, schedule, shape, int(stored_bytes(table)), seconds)
 
 
 def _reduced_demand(task: Task, probes: int, subset: int, by_columns: bool) -> Demand:
@@ -217,15 +236,17 @@ def _reduced_demand(task: Task, probes: int, subset: int, by_columns: bool) -> D
     )
     seconds = _reading_seconds(table) + stored_bytes(table) / _SWEEP_RATE + products
     seconds += 1.5 * _gram_seconds(table, subset) / _USUAL_PASSES
-    per_feature = 3 * size * probes + 200 + 48 * task.n_components
-    shared = width * per_feature + 24.0 * subset**2
+    measured = 3 * task.n_components + 3  # vectors of a later pass, which are float64
+    shared = width * (2 * size * probes + 20 * measured + 100) + 24.0 * subset**2
     if by_columns:
         shared += table.n_rows * (32 * probes + 3 * size * subset) + width * size * probes
         return Demand(seconds, 32.0 * width + 8.0 * table.n_rows * probes, 0, shared)
-    temporaries = (
-        150 * width + _piece_bytes(task) + subset * size * (subset + min(table.n_rows, PIECE_ROWS))
-    )
-    return Demand(seconds, 8.0 * (width * probes + subset**2), temporaries, shared, 2 * probes)
+    result = width * max(size * probes, 8 * measured) + 8.0 * subset**2
+    temporaries = 150 * width + _piece_bytes(task) + (0 if density is None else result)
+    temporaries += subset * size * (subset + min(table.n_rows, PIECE_ROWS))
+    # Each block sweeps over the whole result, so it should be no smaller.
+    rows = 2 * probes if density is None else probes / (4 * max(density, 1e-9))
+    return Demand(seconds, result, temporaries, shared, int(rows))
 
 
 def _plan_reduced(task: Task, resources: Resources) -> Plan | None:
@@ -233,40 +254,27 @@ def _plan_reduced(task: Task, resources: Resources) -> Plan | None:
 
 
 def _plan_streamed(task: Task, resources: Resources) -> Plan | None:
-    """The most probes with which no chunk is reread, and every core is busy if possible."""
-    table = task.table
-    fallback = None
-    for choice in _PROBE_CHOICES:
+    """The most probes that leave room for a pass at nearly full speed; else the quickest plan."""
+    table, plans = task.table, []
+    cores = resources.threads * resources.processes
+    for choice, by_columns in product(_PROBE_CHOICES, (False, True)):
         probes = min(max(choice, task.n_components + 8), table.n_columns)
         subset = min(_WORKING_SET * min(choice, 32) // 32, table.n_columns)
-        plans = []
-        for by_columns in (False, True):
-            demand = _reduced_demand(task, probes, subset, by_columns)
-            if schedule := schedule_pass(table, resources, demand, by_columns, task.durable):
-                rereading = (schedule.rereads - 1) * _reading_seconds(table)
-                seconds = _USUAL_PASSES * (demand.seconds + rereading) + 0.5
-                shape = (table.n_rows, table.n_columns)
-                plans.append(
-                    Plan(
-                        "reduced",
-                        schedule,
-                        shape,
-                        int(stored_bytes(table)),
-                        seconds,
-                        "",
-                        probes,
-                        subset,
-                    )
-                )
-        for plan in plans:
-            busy = plan.schedule.concurrency * resources.processes >= min(
-                2, resources.threads * resources.processes
+        demand = _reduced_demand(task, probes, subset, by_columns)
+        if schedule := schedule_pass(table, resources, demand, by_columns, task.durable):
+            seconds = _seconds(table, demand, schedule)
+            # With fewer tasks than cores, only BLAS and decoding keep the others busy.
+            if schedule.concurrency * resources.processes < min(2, cores):
+                seconds += stored_bytes(table) / _SWEEP_RATE + 0.3 * demand.seconds
+            plan = _plan("reduced", table, schedule, _USUAL_PASSES * seconds + _DRIVER_SECONDS)
+            solving = demand.shared_bytes + _SEARCH_BYTES * min(table.n_columns, _SEARCHED)
+            plans.append(
+                replace(plan, n_probes=probes, working_set=subset, solving_bytes=int(solving))
             )
-            if plan.schedule.rereads == 1 and (busy or plan.seconds < 1):
-                return plan
-        candidates = [plan for plan in (fallback, *plans) if plan]
-        fallback = min(candidates, key=lambda plan: plan.schedule.rereads, default=None)
-    return fallback
+            if schedule.rereads == 1 and seconds < 1.25 * demand.seconds + 0.25:
+                return plans[-1]
+    # Fewer probes make a poorer model, which takes more passes.
+    return min(plans, key=lambda plan: plan.seconds / plan.n_probes**0.5, default=None)
 
 
 def _plan_kept(task: Task, resources: Resources) -> Plan | None:
@@ -280,7 +288,7 @@ def _plan_kept(task: Task, resources: Resources) -> Plan | None:
     kept = 0 if resident else block_bytes(table, table.n_rows * table.width_read, resources.threads)
     kept += size * any(storage.computed for storage in table.storages)
     exact = (
-        table.n_rows < table.n_columns
+        table.n_rows <= min(_LARGEST_EXACT_RANK, table.n_columns // 2)
         and cells <= _LARGEST_EXACT_FACTOR
         and _density(table) is None
     )

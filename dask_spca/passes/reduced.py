@@ -12,9 +12,10 @@ import numpy as np
 
 from ..arrays import Floats, Index, Matrix
 from ..moments import Means, Missing
-from ..moments.centring import FLOAT32_RANGE, require_complete
+from ..moments.centring import FLOAT32_RANGE, require_complete, row_pieces
 from ..moments.probes import (
     ColumnProbe,
+    RowProbe,
     Shift,
     merge_column_probes,
     merge_row_probes,
@@ -36,6 +37,7 @@ from .resources import Resources
 from .run import Blocks, Runner
 
 _NO_FEATURES = np.zeros(0, np.intp)
+_CACHED_ROWS = 2**12
 
 
 @dataclass(frozen=True)
@@ -75,9 +77,7 @@ class Scatter(ABC):
         means, table = spread.means, runner.table
         self.in_use = means.in_use(missing)
         self.size = np.sqrt(spread.squares[self.in_use] / max(means.n_samples, 1))
-        varying = self.size[self.size > 0]
-        in_range = ((varying > FLOAT32_RANGE[0]) & (varying < FLOAT32_RANGE[1])).all()
-        self.dtype = table.dtype if in_range else np.dtype(np.float64)
+        self.dtype = table.dtype if _in_range(self.size) else np.dtype(np.float64)
         origin = means.mean[self.in_use].astype(self.dtype)
         if any(storage.density is not None for storage in table.storages):
             origin[np.abs(origin) <= self.size] = 0  # leaves mostly empty columns sparse
@@ -101,6 +101,11 @@ class Scatter(ABC):
         values: Floats = shift.apply(block, Scratch())
         values -= values.mean(axis=0)
         return values
+
+    def _model_dtype(self, scale: Floats) -> np.dtype[np.floating]:
+        """Weights can take out of float32's range what was within it."""
+        largest = (self.size * scale).max(initial=0, keepdims=True)
+        return self.dtype if _in_range(largest) else np.dtype(np.float64)
 
     def _columns(self, features: Index | None = None) -> Index | None:
         if features is not None:
@@ -127,22 +132,33 @@ class _ByRows(Scatter):
         self._sketch = product if self._columns() is None else product[self.in_use]
 
     def first_model(self, scale: Floats) -> Floats:
-        self._sketch *= scale[:, None]
-        probes = _orthonormal(self._sketch, self.dtype)
+        """In the blocks' precision throughout, since these are the largest arrays of a fit."""
+        dtype = self._model_dtype(scale)
+        probes = self._sketch.astype(dtype, copy=False)
         del self._sketch
-        products, _ = self.probe(probes * scale[:, None], _NO_FEATURES)
+        probes *= scale[:, None]
+        probes = _orthonormal(probes)
+        vectors, lengths = self._normalised(
+            np.multiply(probes, scale[:, None], out=np.empty(probes.shape, dtype))
+        )
+        products = self._pass(vectors, _NO_FEATURES, dtype).product
+        del vectors
         products *= scale[:, None]
-        empty = np.zeros((len(scale), 0), self.dtype)
+        products *= lengths
+        empty = np.zeros((len(scale), 0), dtype)
         return extend_model(empty, probes, products, float(np.finfo(self.runner.table.dtype).eps))
 
     def probe(self, vectors: Floats, subset: Index) -> tuple[Floats, Floats]:
         vectors, lengths = self._normalised(vectors)
-        fold = partial(probe_rows, shift=self.shift, vectors=vectors, subset=subset)
-        found = self.runner.run(fold, merge_row_probes, self._columns())
+        found = self._pass(vectors, subset, np.dtype(np.float64))
         found.product[...] *= lengths
         remainder = self.shift.remainder[subset]
         block = mirror(found.upper) - self.runner.table.n_rows * np.outer(remainder, remainder)
         return found.product, block
+
+    def _pass(self, vectors: Floats, subset: Index, sums: np.dtype[np.floating]) -> RowProbe:
+        fold = partial(probe_rows, shift=self.shift, vectors=vectors, subset=subset, sums=sums)
+        return self.runner.run(fold, merge_row_probes, self._columns())
 
 
 class _ByColumns(Scatter):
@@ -159,8 +175,8 @@ class _ByColumns(Scatter):
         self._subset, self._gathered = _NO_FEATURES, np.zeros((len(rows), 0))
 
     def first_model(self, scale: Floats) -> Floats:
-        basis = _orthonormal(self._sketch - self._sketch.mean(axis=0), np.dtype(np.float64))
-        factor = self._products(self._pass(scores=basis), self.dtype)
+        basis = _orthonormal(self._sketch - self._sketch.mean(axis=0))
+        factor = self._products(self._pass(scores=basis), self._model_dtype(scale))
         factor *= scale[:, None]
         return factor
 
@@ -226,14 +242,25 @@ def first_pass(runner: Runner, how: Sketching, weights: Floats, standardize: boo
     )
 
 
-def _orthonormal(vectors: Floats, dtype: np.dtype[np.floating]) -> Floats:
-    """A basis of the same span. Going through the small Gram matrix spares a QR's copies."""
+def _in_range(sizes: Floats) -> bool:
+    sizes = sizes[sizes > 0]
+    return bool(((sizes > FLOAT32_RANGE[0]) & (sizes < FLOAT32_RANGE[1])).all())
+
+
+def _orthonormal(vectors: Floats) -> Floats:
+    """A basis of the same span, made in place. The small Gram matrix spares a QR's copies."""
     for _ in range(2):  # the second round repairs what the first lost to rounding
-        values, rotation = np.linalg.eigh(vectors.T @ vectors)
+        pieces = [piece for _, piece in row_pieces(vectors, _CACHED_ROWS)]
+        gram = np.zeros((vectors.shape[1],) * 2)
+        for piece in pieces:
+            exact = piece.astype(np.float64, copy=False)
+            gram += exact.T @ exact
+        values, rotation = np.linalg.eigh(gram)
         kept = values > values.max(initial=0) * 1e-14
         mix = rotation[:, kept] / np.sqrt(values[kept])
-        for start in range(0, len(vectors), 2**14):
-            rows = slice(start, start + 2**14)
-            vectors[rows, : mix.shape[1]] = vectors[rows] @ mix
+        for piece in pieces:
+            piece[:, : mix.shape[1]] = piece @ mix
         vectors = vectors[:, : mix.shape[1]]
-    return vectors.astype(dtype)
+        if values[kept].min(initial=np.inf) > values.max(initial=0) * 1e-6:
+            break
+    return vectors

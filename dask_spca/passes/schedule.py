@@ -82,6 +82,8 @@ def schedule_pass(
     table: Table, resources: Resources, demand: Demand, by_columns: bool, durable: bool
 ) -> Schedule | None:
     """The best schedule that fits, if any. A `durable` pass saves each task's result."""
+    if demand.shared_bytes + demand.result_bytes > usable_memory(resources):
+        return None
     unit = _unit(table, by_columns)
     # A worker runs as many tasks as it has threads, whatever we would prefer.
     fewest = 1 if resources.client is None else resources.threads
@@ -103,7 +105,7 @@ def schedule_pass(
                     return schedule
                 if cells <= unit or not lean:
                     break
-                cells //= 2
+                cells = int(cells * 0.8)
     # Not even one row of chunks fits. Slabs of it cost as many reads as pairs of tiles would.
     cells = unit
     while not by_columns and (cells := int(cells * 0.8)) >= table.width_read:
@@ -111,15 +113,6 @@ def schedule_pass(
         if schedule.working_bytes <= usable_memory(resources):
             return schedule
     return None
-
-
-def least_memory(table: Table, resources: Resources, demand: Demand) -> float:
-    """The smallest limit under which a pass by rows fits."""
-    tasks = 1 if resources.client is None else resources.threads
-    needed = demand.shared_bytes + tasks * (
-        demand.result_bytes + demand.task_bytes + block_bytes(table, table.width_read, 1)
-    )
-    return min(needed + INTERPRETER_BYTES, 1.5 * needed)
 
 
 def _unit(table: Table, by_columns: bool) -> int:
@@ -133,6 +126,8 @@ def _task_count(
     table: Table, resources: Resources, demand: Demand, durable: bool, lanes: int
 ) -> int:
     merging = demand.result_bytes / _MERGE_RATE / _OVERHEAD
+    if resources.client is not None:  # one client merges for all lanes, and has to keep up
+        merging *= max(1, 2 * lanes * _OVERHEAD)
     patient = durable or resources.client is not None
     affordable = demand.seconds / max(merging, 1e-9 if patient else _SHORTEST_TASK)
     largest = _TASK_BYTES
@@ -147,8 +142,7 @@ def _task_count(
 def _preferred_cells(table: Table, resources: Resources, demand: Demand, durable: bool) -> int:
     remote = any(storage.remote for storage in table.storages)
     cells = (_REMOTE_BLOCK_BYTES if remote else _BLOCK_BYTES) / max(cell_bytes(table), 1e-9)
-    if all(storage.density is None for storage in table.storages):
-        cells = max(cells, demand.efficient_rows * table.width_read)
+    cells = max(cells, demand.efficient_rows * table.width_read)
     tasks = _task_count(table, resources, demand, durable, resources.threads * resources.processes)
     if remote and not durable:  # small blocks would leave too few requests in flight
         tasks = resources.threads * resources.processes

@@ -16,6 +16,7 @@ from dask_spca.solver.variance import adjusted_variance, decorrelate
 
 # A first search covers at least this many features.
 _FIRST_POOL = 20_000
+_FIRST_EFFORT = 2
 _MAX_REPOOLS = 8
 # The model errs by more than this, so a tighter tolerance on it buys nothing.
 _MODEL_TOL = 1e-6
@@ -74,7 +75,9 @@ def first_proposal(model: Model, options: SolverOptions) -> Proposal:
     if (room := max(_FIRST_POOL, 3 * wanted // 2)) < size // 2:
         directions = np.abs(model.principal_factor(options.count).T)
         pool = _fill(np.zeros(size, dtype=bool), [*directions, *_merits(model)], room)
-    proposal = solve_on(model, pool, model.estimate(pool), _rough(options), None, effort=0.5)
+    # A long search pays only where the model holds enough of the variance to tell optima apart.
+    effort = 0.5 + _FIRST_EFFORT * (model.low_rank.diagonal.sum() / model.diagonal.sum()) ** 2
+    proposal = solve_on(model, pool, model.estimate(pool), _rough(options), None, float(effort))
     if len(pool) == size:
         return proposal
     return improved(model, options, proposal, small=None, effort=0)
