@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -53,7 +55,8 @@ class Checkpoint:
             ):
                 raise InputError(f"{folder} exists and is not a checkpoint. Choose a new folder.")
             folder.mkdir(parents=True, exist_ok=True)
-            _write(manifest, {"identity": identity, "plan": plan, "question": question})
+            with replaced_atomically(manifest) as temporary:
+                _write(temporary, {"identity": identity, "plan": plan, "question": question})
             return cls(folder), plan
         saved = _read(manifest, "Delete its folder to start again.")
         differs = {key: saved["identity"][key] != identity[key] for key in identity}
@@ -70,20 +73,36 @@ class Checkpoint:
         return SavedPass(self.folder / f"pass-{number}.npz", digest(question))
 
 
-@dataclass(frozen=True)
 class SavedPass:
-    path: Path
-    question: str  # a digest of what the pass computes
+    """One pass's file. A total waits for the disk in the background, while tasks go on."""
+
+    def __init__(self, path: Path, question: str) -> None:
+        self._path, self._question = path, question  # a digest of what the pass computes
+        self._disk = ThreadPoolExecutor(1)
+        self._pending: Future[None] | None = None
 
     def load(self) -> tuple[int, Any]:
         """The number of tasks done and their total."""
-        saved = _read(self.path, "Delete it to redo that pass.") if self.path.exists() else {}
-        return (
-            (saved["done"], saved["total"]) if saved.get("question") == self.question else (0, None)
-        )
+        saved = _read(self._path, "Delete it to redo that pass.") if self._path.exists() else {}
+        if saved.get("question") != self._question:
+            return 0, None
+        return saved["done"], saved["total"]
 
     def save(self, done: int, total: Any) -> None:
-        _write(self.path, {"question": self.question, "done": done, "total": total})
+        with ExitStack() as replacing:
+            temporary = replacing.enter_context(replaced_atomically(self._path))
+            _write(temporary, {"question": self._question, "done": done, "total": total})
+            self._wait()
+            self._pending = self._disk.submit(replacing.pop_all().close)
+
+    def close(self) -> None:
+        self._disk.shutdown()
+        self._wait()
+
+    def _wait(self) -> None:
+        if pending := self._pending:
+            self._pending = None
+            pending.result()
 
 
 def _resumed(saved: Plan, fresh: Schedule, resources: Resources, folder: Path) -> Plan:
@@ -113,7 +132,7 @@ def digest(value: Any) -> str:
 def _write(path: Path, value: Any) -> None:
     arrays: dict[str, Any] = {}
     outline = json.dumps(_pack(value, arrays))
-    with replaced_atomically(path) as temporary, temporary.open("wb") as file:
+    with path.open("wb") as file:
         np.savez(file, format_version=FORMAT_VERSION, outline=outline, **arrays)
 
 

@@ -30,14 +30,20 @@ def run_locally(
         graph[turns[i]] = Task(turns[i], _first, None, *map(TaskRef, [task.key, *turns[i - 1 : i]]))
     task_of: dict[Key, Key] = {turn: task.key for turn, task in zip(turns, tasks, strict=True)}
     results: dict[Key, Any] = dict.fromkeys(task_of.values())
+    urgency = {key: rank for rank, key in enumerate(reversed([*task_of, *results]), 1)}
 
-    def finished(key: Key, result: Any, *_: Any) -> None:
+    def in_order(_: Any, state: Any) -> None:
+        # dask starts the task that became ready last. The one it overtakes would hold up the rest.
+        state["ready"].sort(key=lambda key: urgency.get(key, 0))
+
+    def finished(key: Key, result: Any, _: Any, state: Any, *__: Any) -> None:
         if key in results:
             results[key] = result
         elif key in task_of:
             collect(results.pop(task_of.pop(key)))
+            in_order(None, state)
 
-    callbacks = [*Callback.active, (None, None, None, finished, None)]
+    callbacks = [*Callback.active, (None, in_order, None, finished, None)]
     options = {} if resources.in_process else {"optimize_graph": False, "chunksize": 1}
     resources.get(graph, [turns[-1]], callbacks=callbacks, **options)
     if results:

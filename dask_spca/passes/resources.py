@@ -1,9 +1,12 @@
 """The active dask scheduler, and the threads and memory that a pass may use on it."""
 
+import ctypes
+import os
+import platform
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -19,6 +22,8 @@ from threadpoolctl import ThreadpoolController
 # distributed starts to spill at this share of a worker's memory.
 _DEFAULT_SHARE = 0.6
 _ASSUMED_WORKER = {"nthreads": 1, "memory_limit": 2**32}  # until the first one joins
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+_DEFAULT_MMAP_THRESHOLD, _LARGEST_REUSED = 2**17, 2**25
 
 
 @dataclass(frozen=True)
@@ -65,21 +70,20 @@ def _machine_memory() -> int:
     return int(MEMORY_LIMIT)
 
 
-class _BlasLimit:
-    """The limit is process-wide, so the first task in sets it and the last one out lifts it."""
+class _WhileTasksRun:
+    """A setting is process-wide, so the first task in makes it and the last one out undoes it."""
 
-    def __init__(self) -> None:
+    def __init__(self, setting: Callable[..., AbstractContextManager[Any]]) -> None:
+        self._setting = setting
         self._lock = threading.Lock()
         self._tasks = 0
-        self._controller: Any = None
-        self._limit: Any = None
+        self._made = ExitStack()
 
     @contextmanager
-    def __call__(self, threads: int) -> Iterator[None]:
+    def __call__(self, *arguments: Any) -> Iterator[None]:
         with self._lock:
             if not self._tasks:
-                self._controller = self._controller or ThreadpoolController()
-                self._limit = self._controller.limit(limits=threads, user_api="blas")
+                self._made.enter_context(self._setting(*arguments))
             self._tasks += 1
         try:
             yield
@@ -87,7 +91,35 @@ class _BlasLimit:
             with self._lock:
                 self._tasks -= 1
                 if not self._tasks:
-                    self._limit.restore_original_limits()
+                    self._made.close()
 
 
-blas_threads = _BlasLimit()
+_blas_libraries = cache(ThreadpoolController)
+
+
+@_WhileTasksRun
+def blas_threads(threads: int) -> Any:
+    return _blas_libraries().limit(limits=threads, user_api="blas")
+
+
+@_WhileTasksRun
+@contextmanager
+def warm_allocator() -> Iterator[None]:
+    """Lets glibc reuse the buffers of decoded chunks, as it does by default.
+
+    distributed starts workers with a trim threshold, under which each one is mapped afresh, and
+    the page faults take a fifth of a pass.
+    """
+    trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    if not trim.isdigit() or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED)
+    libc.mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_REUSED)
+    try:
+        yield
+    finally:
+        libc.mallopt(_M_MMAP_THRESHOLD, _DEFAULT_MMAP_THRESHOLD)
+        libc.mallopt(_M_TRIM_THRESHOLD, int(trim))
+        libc.malloc_trim(0)

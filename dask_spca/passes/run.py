@@ -24,7 +24,7 @@ from ..table.storage import Graph
 from .checkpoint import Checkpoint
 from .locally import run_locally
 from .on_cluster import run_on_cluster, stop_if_cancelled
-from .resources import Resources, blas_threads
+from .resources import Resources, blas_threads, warm_allocator
 from .schedule import Schedule
 
 T = TypeVar("T")
@@ -103,6 +103,8 @@ class Runner:
         finally:
             del _BARS[token]
             bar.close()
+            if saved:
+                saved.close()
         return cast(T, total)
 
     def _jobs(self, columns: Index | None) -> list[Job]:
@@ -165,7 +167,7 @@ def _fold(
             )
             after_block()
 
-    with blas_threads(threads):
+    with blas_threads(threads), warm_allocator():
         return fold(blocks())
 
 

@@ -26,7 +26,7 @@ from rigs import (
 
 import dask_spca as spca
 
-IN_FLIGHT = WINDOW * N_CHUNKS // N_TASKS  # chunks
+IN_FLIGHT = (WINDOW + 1) * N_CHUNKS // N_TASKS  # chunks; one task is on its way to the disk
 
 
 def die(site, url, options, at_read=0, at_write=0):

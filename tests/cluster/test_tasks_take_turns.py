@@ -1,0 +1,59 @@
+"""On a local scheduler, tasks start and are merged in order, and few are ever held at once."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import dask
+import pytest
+from dask.callbacks import Callback
+from dask.task_spec import Task
+from helpers import assert_exact
+from rigs import N_CHUNKS, PATIENCE, route_store, small_tasks
+
+import dask_spca as spca
+from dask_spca.passes.locally import run_locally
+from dask_spca.passes.resources import Resources
+
+
+@pytest.mark.parametrize("scheduler", ["synchronous", "threads"])
+def test_no_task_overtakes_an_earlier_one(scheduler):
+    """One that is overtaken later runs alone, while the other cores wait for its turn."""
+    started, collected, held = [], [], []
+
+    def start(key, *_):
+        if key[0] == "fold":
+            started.append(key[1])
+            held.append(len(started) - len(collected))
+
+    with dask.config.set(scheduler=scheduler), Callback(pretask=start):
+        tasks = [Task(("fold", i), abs, i) for i in range(40)]
+        run_locally(Resources.active(None), 3, {}, tasks, collected.append)
+    assert started == collected == list(range(40))
+    assert max(held) <= 3
+
+
+def test_a_failure_stops_the_tasks_that_are_running(stores, site):
+    _, name, options = route_store(stores, "covariance")
+    other_started, failed = threading.Event(), threading.Event()
+
+    def fail_the_first_task(key, _):
+        if key.endswith("/c/0/0"):
+            other_started.wait(PATIENCE)
+            return 403
+        if key.endswith(f"/c/{N_CHUNKS // 2}/0"):
+            other_started.set()
+            failed.wait(PATIENCE)
+        return None
+
+    site.on_request = fail_the_first_task
+    with dask.config.set(pool=(pool := ThreadPoolExecutor(2))), pool:
+        with small_tasks(2), pytest.raises(OSError, match="403"):
+            spca.fit(f"{site.url}/{name}", **options)
+        failed.set()
+    assert len(site.reads) < N_CHUNKS / 4
+
+
+def test_the_multiprocessing_scheduler_gives_the_same_result(stores):
+    values, name, options = route_store(stores, "covariance")
+    with dask.config.set(scheduler="processes", num_workers=1), small_tasks(4):
+        assert_exact(spca.fit(stores / name, **options), values, rtol=1e-9)
