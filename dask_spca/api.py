@@ -18,6 +18,7 @@ from .reading import full_moments, plan_for, planned
 from .result import build, require_free_names
 from .solver import SolverOptions
 from .sources import Labels, Source, open_source
+from .sources.opening import opening
 from .sources.weighting import weights
 
 _FIT_OPTIONS = (ReadOptions, RunOptions, Scaling, SolverOptions)
@@ -83,11 +84,15 @@ def _fit(
     require_choice("method", method, get_args(Method))
     read, run, scaling, solving = split_options(caller, options, *_FIT_OPTIONS)
     fits = [solving] if budgets is None else solving.for_budgets(budgets)
-    if is_saved_covariance(data, read.storage_options):
+    with opening(data):
+        saved = is_saved_covariance(data, read.storage_options)
+    if saved:
         data = Covariance.load(data, storage_options=read.storage_options)
     if isinstance(data, Covariance):
         _require_nothing_to_read(options, method)
         labels, reading = data.labels, data.reading or ReadOptions().lasting()
+        for each in fits:
+            each.check(len(data.moments.means.mean))
         solution = solve_moments(_request(labels, scaling, fits), data.moments, data.precision, 0)
         solution = replace(solution, samples_known=data.samples_known)
     else:

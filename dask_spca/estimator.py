@@ -2,7 +2,6 @@
 
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
-from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +16,7 @@ from .arrays import Floats
 from .covariances import Covariance
 from .errors import InputError
 from .extras import require
+from .files import as_place
 from .options import ReadOptions, RunOptions, Scaling, split_options
 from .passes.planner import Method
 from .projection import transform
@@ -28,7 +28,7 @@ from .sources import Labels
 require("sklearn", "sklearn", "SparsePCA")
 
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 # A wider covariance would make every pickled model large.
 _WIDEST_KEPT = 2048
@@ -196,19 +196,23 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _checked(self, X: Any, reset: bool, least_samples: int = 1, finite: bool = False) -> Any:
         """Plain arrays get scikit-learn's checks, which would load or unlabel anything else."""
         labelled = xr.DataArray | xr.Dataset | pd.DataFrame | Covariance
-        stored = isinstance(X, str | PathLike | zarr.Array | zarr.Group | Store)
-        if isinstance(X, labelled) or stored or is_dask_collection(X) or hasattr(X, "obs_names"):
+        special = zarr.Array | zarr.Group | Store | np.ma.MaskedArray
+        if isinstance(X, labelled | special) or is_dask_collection(X) or hasattr(X, "obs_names"):
             return X
-        wanted = self._solving_options()["n_components"] or 2
-        return validate_data(
-            self,
+        if as_place(X[0] if isinstance(X, list | tuple) and X else X):
+            return X
+        array = check_array(
             X,
-            reset=reset,
             accept_sparse="csr",
+            allow_nd=True,
             ensure_all_finite=finite,
             ensure_min_samples=least_samples,
-            ensure_min_features=min(wanted, 2) if reset and isinstance(wanted, int) else 1,
+            ensure_min_features=2 if reset and self.n_components != 1 else 1,
+            estimator=self,
         )
+        if array.ndim == 2 and not reset and self.sample_dims is None:
+            validate_data(self, array, reset=False, skip_check_array=True)
+        return array
 
     def _named_by(self, labels: Labels) -> Self:
         self.n_features_in_ = labels.size

@@ -16,7 +16,7 @@ def as_place(data: Any) -> Path | str | None:
     """An absolute path, or a URL; None for an object."""
     if not isinstance(data, str | os.PathLike):
         return None
-    text = os.fspath(data).removeprefix("file://")
+    text = os.fspath(data).removeprefix("file://").removeprefix("local://")
     return text if "://" in text else Path(text).expanduser().resolve()
 
 
@@ -36,7 +36,8 @@ def require_apart(output: Path, inputs: Iterable[Any]) -> None:
     """Refuse an output that is an input, lies inside one, or holds one."""
     target = output.resolve()
     for source in inputs:
-        place = as_place(source)
+        # A chained URL, such as simplecache::file://..., ends in what it reads.
+        place = as_place(source.rpartition("::")[2] if isinstance(source, str) else source)
         paths = [path.resolve() for path in matching(place)] if isinstance(place, Path) else []
         if any(target.is_relative_to(path) or path.is_relative_to(target) for path in paths):
             raise InputError(

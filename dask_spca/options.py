@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Real
 from os import PathLike
+from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 from dask.utils import parse_bytes
 
 from .errors import InputError
+from .files import as_place
 from .moments import Missing
 
 
@@ -69,8 +71,9 @@ class RunOptions:
         require_choice("device", self.device, ("cpu",))
         if self.memory_limit is not None:
             object.__setattr__(self, "memory_limit", _size(self.memory_limit))
-        if self.checkpoint is not None and "://" in str(self.checkpoint):
-            raise InputError("checkpoint must be a folder on this machine, not a URL.")
+        if self.checkpoint is not None and not isinstance(as_place(self.checkpoint), Path):
+            raise InputError("checkpoint must be the path of a folder on this machine.")
+        require_choice("progress", self.progress, (True, False, None))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,9 +16,10 @@ from .extras import require
 from .files import as_place, existing, require_known_format
 from .solver import Components, explain
 from .sources import Labels
+from .sources.found import listing
 from .sources.from_zarr import open_node
 from .sources.labels import FeatureGrid
-from .sources.opening import reading
+from .sources.opening import opening
 from .version import __version__
 
 FORMAT_VERSION = 1
@@ -52,7 +53,7 @@ SCHEMA = {
     "total_variance": Entry((), "total variance", unit_power=2),
     "n_samples": Entry((), "samples"),
 }
-_RESERVED = {*SCHEMA, "component", "other_component", "budget"}
+_RESERVED = {*SCHEMA, "component", "other_component", "budget", "loading"}
 
 
 def require_free_names(labels: Labels) -> None:
@@ -166,11 +167,15 @@ class Model:
                 "This result is a path of several fits. Choose one with result.sel(budget=...)."
             )
         if "component" not in result.dims:
-            by_component = [name for name in result.data_vars if _entry_of(str(name)).dims]
+            stems = {stem for stem, entry in SCHEMA.items() if entry.dims}
+            by_component = [name for name in result.data_vars if _stem(str(name)) in stems]
             result = result.drop_vars("component").assign(
                 result[by_component].expand_dims("component")
             )
         options = json.loads(result.attrs["options"])
+        present = {_stem(str(name)) for name in result.data_vars}
+        if lacking := [name for name in SCHEMA if name not in present]:
+            raise InputError(f"The result lacks {listing(lacking)}. Keep all of its variables.")
         return cls(result, Labels.of(result, "feature_mean", options["variables"]), options)
 
     def flat(self, name: str) -> Floats:
@@ -187,9 +192,10 @@ class Model:
             yield int(number), features, loadings[features]
 
 
-def _entry_of(name: str) -> Entry:
-    stems = [stem for stem, entry in SCHEMA.items() if entry.per_feature and name.startswith(stem)]
-    return SCHEMA.get(stems[0] if stems else name, Entry((), ""))
+def _stem(name: str) -> str:
+    """`loadings` for `loadings_sst`."""
+    stems = (stem for stem, entry in SCHEMA.items() if entry.per_feature and name.startswith(stem))
+    return next(stems, name)
 
 
 def open_result(result: Any) -> xr.Dataset:
@@ -198,7 +204,7 @@ def open_result(result: Any) -> xr.Dataset:
         _require_result(result.attrs if isinstance(result, xr.Dataset) else {})
         return cast(xr.Dataset, result)
     # The attributes come first: a large input is easily given here by mistake.
-    with reading(existing(path)):
+    with opening(existing(path)):
         if path.is_dir():
             _require_result(open_node(path).attrs)
             return xr.load_dataset(path, engine="zarr", consolidated=False)

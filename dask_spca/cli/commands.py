@@ -26,6 +26,7 @@ from .report import print_result
 Arguments = dict[str, Any]
 
 _NETCDF = (".nc", ".nc4", ".cdf")
+_OTHER_FORMATS = (".csv", ".tsv", ".txt", ".json", ".parquet", ".npy", ".h5ad", ".zip", ".png")
 _RANGE = re.compile(r"([^=]+)=(-?[\d.]*):(-?[\d.]*)")
 
 
@@ -93,8 +94,6 @@ def _plan(arguments: Arguments) -> None:
 
 def _show(arguments: Arguments) -> None:
     result = open_result(arguments["result"])
-    if "plot" in arguments:
-        arguments["output"] = arguments["plot"]
     if picture := _output(arguments):
         from ..plot import save_summary
 
@@ -140,7 +139,8 @@ def _features(words: list[str]) -> Any:
 
 def _output(arguments: Arguments) -> Path | None:
     """The output path, checked before any work is done."""
-    name, overwrite = arguments.pop("output", None), arguments.pop("overwrite", False)
+    name = arguments.pop("output", arguments.get("plot"))
+    overwrite = arguments.pop("overwrite", False)
     if name is None:
         return None
     if "://" in name:
@@ -154,6 +154,8 @@ def _output(arguments: Arguments) -> Path | None:
             arguments.get("checkpoint"),
         ],
     )
+    if "plot" not in arguments and output.suffix.lower() in _OTHER_FORMATS:
+        raise InputError("The output is written as zarr or netCDF. Name it .zarr or .nc.")
     require_writable(output, overwrite)
     if output.suffix in _NETCDF:
         require("netCDF4", "netcdf", "Writing netCDF")

@@ -26,7 +26,7 @@ def print_result(result: xr.Dataset) -> None:
         if np.isnan(result["n_samples"])
         else f"{int(result['n_samples']):,} samples"
     )
-    passes = f"{result.attrs['n_passes']} pass" + "es" * (result.attrs["n_passes"] != 1)
+    passes = "1 pass" if result.attrs["n_passes"] == 1 else f"{result.attrs['n_passes']} passes"
     console.print(f"{in_use:,} features, {samples}; {result.attrs['method']} route, {passes}")
     console.print(_path_table(result) if is_path else _fit_table(model))
     if not result["converged"].all():

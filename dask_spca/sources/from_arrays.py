@@ -37,7 +37,10 @@ def any_array(values: Any) -> Field:
         return Field(InMemory(csr_array(values.tocsr())))
     if "h5py" in sys.modules and isinstance(values, sys.modules["h5py"].Dataset):
         return Field(Hdf5Storage(values), attrs=dict(values.attrs))
-    array = values if np.ma.isMaskedArray(values) else np.asarray(values)
+    try:
+        array = values if np.ma.isMaskedArray(values) else np.asarray(values)
+    except ValueError:
+        raise InputError("The data is ragged. Pass rows of one length, with NaN in gaps.") from None
     if not array.ndim:
         raise InputError(
             f"Cannot read a {type(values).__name__}. Pass a path, or an xarray, dask, NumPy, "

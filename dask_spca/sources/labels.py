@@ -93,7 +93,8 @@ class Labels:
         """The coordinates that identify positions along a dimension: its own, or stacked levels."""
         if dim in self.coords:
             return [dim]
-        return [name for name, variable in self.coords.items() if variable.dims == (dim,)]
+        # Sorted, since zarr does not keep their order.
+        return sorted(name for name, variable in self.coords.items() if variable.dims == (dim,))
 
     def columns(self, features: Index) -> dict[str, Array]:
         """The labels of some features, as the columns of a table. None where one does not apply."""
@@ -109,7 +110,7 @@ class Labels:
                 labels |= {k: self.coords[k].values[at[dim]] for k in self.keys_along(dim)} or {
                     dim: at[dim]
                 }
-            for name, variable in self.coords.items():
+            for name, variable in sorted(self.coords.items()):
                 if variable.ndim > 1 and set(variable.dims) <= at.keys():
                     labels[name] = variable.values[tuple(at[str(dim)] for dim in variable.dims)]
             for name, values in labels.items():

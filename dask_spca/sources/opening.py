@@ -30,7 +30,7 @@ _NETCDF_SIGNATURES = (b"CDF", b"\x89HD")
 
 def find(data: Any, options: ReadOptions, wanted: Wanted) -> Found:
     if (place := as_place(data)) is not None:
-        with reading(place):
+        with opening(place):
             return _at_place(place, options, wanted)
     if isinstance(data, Store | StorePath):
         return _in_zarr(open_node(data), wanted)
@@ -49,7 +49,7 @@ def find(data: Any, options: ReadOptions, wanted: Wanted) -> Found:
         paths = [path for place in places if isinstance(place, Path) for path in matching(place)]
         if len(paths) < len(places):
             raise InputError("A list of inputs takes local files only. Pass one URL at a time.")
-        with reading("one of the files"):
+        with opening("one of the files"):
             return _in_files(paths, options, wanted)
     if wanted.asked:
         raise InputError("A plain array has no variables to choose from. Leave out variables.")
@@ -57,7 +57,7 @@ def find(data: Any, options: ReadOptions, wanted: Wanted) -> Found:
 
 
 @contextmanager
-def reading(place: object) -> Iterator[None]:
+def opening(place: object) -> Iterator[None]:
     """Each format's library has its own exceptions for a damaged file, which rarely name it."""
     try:
         yield
@@ -84,18 +84,20 @@ def _in_zarr(node: Any, wanted: Wanted) -> Found:
 
 def _at_place(place: Path | str, options: ReadOptions, wanted: Wanted) -> Found:
     suffixes = [suffix.lower() for suffix in Path(without_secrets(place)).suffixes[-2:]]
+    paths = [] if isinstance(place, str) else list(map(existing, matching(place)))
     if set(suffixes) & set(_TEXT) and not Path(place).is_dir():
         separator = ", sep='\\t'" if ".tsv" in suffixes else ""
         raise InputError(
             "Text files need choices about headers, separators and labels, so read this one first: "
-            f"data = dask.dataframe.read_csv({without_secrets(place)!r}{separator})"
+            "import dask.dataframe as dd; "
+            f"data = dd.read_csv({without_secrets(place)!r}{separator})"
         )
     if isinstance(place, str):
         if set(suffixes) & set(_PARQUET):
             return from_parquet(place, wanted, options.features, options.storage_options)
         return _in_zarr(open_node(place, options.storage_options), wanted)
     if not place.is_dir():
-        return _in_files(matching(place), options, wanted)
+        return _in_files(paths, options, wanted)
     if not is_zarr(place) and any(path.suffix in _PARQUET for path in place.rglob("*")):
         return from_parquet(place, wanted, options.features, None)
     return _in_zarr(open_node(place), wanted)
@@ -112,7 +114,12 @@ def _in_files(paths: list[Path], options: ReadOptions, wanted: Wanted) -> Found:
         return from_parquet(paths, wanted, options.features, None)
     if single and signatures == {b"\x93NU"}:
         return from_npy(first)
-    if single and (first.is_dir() or (signatures == {b"PK\x03"} and first.suffix != ".npz")):
+    if first.suffix == ".npz":
+        raise InputError(
+            f"{first.name} is an archive of arrays. Pass one of them, from numpy.load, or the "
+            "matrix from scipy.sparse.load_npz."
+        )
+    if single and (first.is_dir() or signatures == {b"PK\x03"}):
         return _in_zarr(open_node(first), wanted)
     raise InputError(
         f"Cannot read {first}{'' if single else ' together with the other matches'}. Pass one zarr "

@@ -59,13 +59,15 @@ def _by_label(labels: Labels, name: str, wanted: Any) -> Mask:
             f"A range of {name!r} needs numbers or times as labels, and no step. List the labels, "
             "or pass a boolean mask."
         )
-    elif cf.likeness(name, coordinate.attrs, "longitude") and None not in (
-        wanted.start,
-        wanted.stop,
-    ):
-        mask = _eastward(coordinate.values, wanted.start, wanted.stop)
     else:
-        mask = _between(coordinate.values, wanted.start, wanted.stop)
+        ends = wanted.start, wanted.stop
+        wraps = cf.likeness(name, coordinate.attrs, "longitude") and None not in ends
+        try:
+            mask = (_eastward if wraps else _between)(coordinate.values, *ends)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"A range of {name!r} needs ends of the type {coordinate.dtype}, not {ends}."
+            ) from None
     return per_feature(labels, xr.DataArray(mask, dims=coordinate.dims), "features")
 
 
@@ -91,7 +93,7 @@ def _between(values: Array, start: Any, stop: Any) -> Mask:
     return above if high is None else above & (values <= high)
 
 
-def _eastward(longitudes: Array, west: float, east: float) -> Mask:
+def _eastward(longitudes: Array, west: Any, east: Any) -> Mask:
     """A range may cross the grid's seam, and need not share its choice of 0..360 or -180..180."""
     east += 360 * (east < west)
     turns = [_between(longitudes, west + turn, east + turn) for turn in (-720, -360, 0, 360)]

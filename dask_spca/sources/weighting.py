@@ -8,6 +8,7 @@ from ..arrays import Floats
 from ..errors import InputError
 from . import cf
 from .alignment import on_grid, per_feature
+from .found import is_real
 from .labels import FeatureGrid, Labels
 
 
@@ -19,7 +20,12 @@ def weights(labels: Labels, given: Any) -> Floats:
         if given != "coslat":
             raise InputError(f"weights must be 'coslat' or a value per feature, not {given!r}.")
         return np.concatenate([_coslat(labels, grid) for grid in labels.grids])
-    values = per_feature(labels, given, "weights").astype(float)
+    values = per_feature(labels, given, "weights")
+    if not is_real(values.dtype):
+        raise InputError(f"weights must be numbers, not of the type {values.dtype}.")
+    values = values.astype(float)
+    if not np.nansum(np.abs(values)):
+        raise InputError("Every weight is 0 or NaN. Give some features a positive weight.")
     if (bad := (values < 0) | np.isinf(values)).any():
         raise InputError(
             f"The weight of {labels.describe(int(bad.argmax()))} is {values[bad][0]}. Weights "

@@ -111,7 +111,7 @@ def test_a_path_never_decreases(options):
         curve = spca.path(spca.Covariance.from_matrix(matrix), budgets, n_components=3, **options)
         assert curve.budget.to_numpy().tolist() == budgets
         fits = curve.loadings.sortby("budget").transpose("budget", ..., "component").to_numpy()
-        assert (np.count_nonzero(fits, axis=1).T == sorted(budgets)).all()
+        assert (sorted(budgets) == np.count_nonzero(fits, axis=1).T).all()
         assert (np.diff([adjusted(matrix, fit).sum() for fit in fits]) >= -1e-12).all()
 
 
