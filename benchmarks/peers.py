@@ -63,7 +63,13 @@ def xeofs_pca(path, sparse):
     model = (partial(SparsePCA, max_iter=4) if sparse else EOF)(
         N_COMPONENTS, check_nans=False, random_state=0
     )
-    return lambda: model.fit(xr.DataArray(row_blocks(path), dims=("time", "cell")), dim="time")
+
+    def call():
+        values = row_blocks(path)
+        coords = {"time": np.arange(values.shape[0]), "cell": np.arange(values.shape[1])}
+        model.fit(xr.DataArray(values, coords), dim="time")
+
+    return call
 
 
 def floor(path, multiply=True):

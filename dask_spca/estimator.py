@@ -196,8 +196,8 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _checked(self, X: Any, reset: bool, least_samples: int = 1, finite: bool = False) -> Any:
         """Plain arrays get scikit-learn's checks, which would load or unlabel anything else."""
         labelled = xr.DataArray | xr.Dataset | pd.DataFrame | Covariance
-        special = zarr.Array | zarr.Group | Store | np.ma.MaskedArray
-        if isinstance(X, labelled | special) or is_dask_collection(X) or hasattr(X, "obs_names"):
+        special = (zarr.Array, zarr.Group, Store, np.ma.MaskedArray)
+        if isinstance(X, (labelled, *special)) or is_dask_collection(X) or hasattr(X, "obs_names"):
             return X
         if as_place(X[0] if isinstance(X, list | tuple) and X else X):
             return X

@@ -32,7 +32,8 @@ def recombined(
     order = ranking(1 / totals, settings.tie)
     order = order[(order != 0) & (totals[order] > (1 - _HANDICAP) * totals[0])]
     work = k * operator.step_work(int(limits.sizes.mean()))
-    return vectors.take(picks[order[: settings.afford(2500 / np.sqrt(work), 2, 4)]], axis=0)
+    solutions: Floats = vectors[picks[order[: settings.afford(2500 / np.sqrt(work), 2, 4)]]]
+    return solutions
 
 
 def _completions(covariance: Floats, fits: Mask, tie: float) -> tuple[Index, Floats]:
