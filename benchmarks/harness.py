@@ -65,12 +65,12 @@ def arguments(description, choices):
     return options
 
 
-def machine():
+def machine(environment=ENVIRONMENT):
     probe = (
         "import numpy, threadpoolctl; blas = threadpoolctl.threadpool_info()[0];"
         "print(blas['internal_api'], blas.get('architecture'))"
     )
-    blas = subprocess.check_output([sys.executable, "-c", probe], env=ENVIRONMENT, text=True)
+    blas = subprocess.check_output([sys.executable, "-c", probe], env=environment, text=True)
     return f"{os.cpu_count()} cores, {platform.machine()}, BLAS kernel: {blas.strip()}"
 
 

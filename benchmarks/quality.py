@@ -1,6 +1,7 @@
 """How good the components are, and how long they take: against peers, and against known optima."""
 
 import argparse
+import os
 import statistics
 import time
 import warnings
@@ -179,6 +180,6 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     arguments = parser.parse_args()
-    print(machine())
+    print(machine(os.environ))  # everything runs in this process
     for case in arguments.cases or CASES:
         CASES[case](arguments)

@@ -1,6 +1,8 @@
 """The reduced route gives the full covariance's answer, whatever the layout and the options."""
 
+import runpy
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ import dask_spca as spca
 from dask_spca.passes import planner, schedule
 from dask_spca.solver import reduced
 
+WIDE = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/datasets.py"))["WIDE"]
 N_SAMPLES, N_FEATURES = 240, 600
 CHUNKS = {"maps": (8, N_FEATURES), "series": (N_SAMPLES, 50)}
 
@@ -161,3 +164,18 @@ def test_data_that_fits_is_read_once(tmp_path, shape):
     assert set(store.reads.values()) == {1} == {result.n_passes}
     assert supports(result) == [list(range(start, start + 8)) for start in (0, 8, 16)]
     assert_exact(result, values)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("name", WIDE)
+@pytest.mark.usefixtures("real_data")
+def test_real_data_nears_the_full_answer_in_few_passes(name, standardize, tmp_path, monkeypatch):
+    monkeypatch.setattr(planner, "_plan_kept", lambda *_: None)
+    values = WIDE[name]().astype("float32")
+    path = stored(tmp_path / "x.zarr", values, (16, values.shape[1]))
+    full = spca.covariance(path)
+    for count, passes in ((30, 4), (2000, 7)):
+        options = {"n_components": 5, "n_nonzero": count, "standardize": standardize}
+        found, best = spca.fit(path, method="reduced", **options), spca.fit(full, **options)
+        assert 1 < found.n_passes <= passes
+        assert found.explained_variance.sum() >= 0.999 * best.explained_variance.sum()

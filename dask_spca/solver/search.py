@@ -18,6 +18,8 @@ from dask_spca.solver.swaps import swap_search
 
 # Above this many non-zeros, single swaps gain too little to pay for an exact refit each.
 _MAX_SWAP_SIZE = 40
+# A penalised support is compared with those of up to this many features more or fewer.
+_NEARBY = 2
 # Up to this many features the columns are too few as starts, and random ones are added.
 _FEW_FEATURES = 32
 # An eigenvalue this accurate leaves about its square root as the error of the vector.
@@ -60,10 +62,15 @@ class Search:
         each = [self._starts(n, max(1, self._affordable(n) // 4), self.hints[:0]) for n in sizes]
         field = evaluate(self.operator, rule, np.vstack([self.hints, *each]))
         best, status = best_of(self.operator, rule, field, self.settings)
-        if (size := int(np.count_nonzero(best))) <= _MAX_SWAP_SIZE:
-            # A step clings to a small support, so the counts around it get a search with swaps.
+        # A step clings to a small support, so the counts around it get a search with swaps.
+        searched: set[int] = set()
+        while (size := int(np.count_nonzero(best))) <= _MAX_SWAP_SIZE:
+            counts = sorted(set(range(max(size - _NEARBY, 1), size + _NEARBY + 1)) - searched)
+            if not counts:
+                break
+            searched.update(counts)
             search = replace(self, hints=best[None])
-            rivals = [search.with_count(n).vector for n in range(max(size - 1, 1), size + 2)]
+            rivals = [search.with_count(n).vector for n in counts]
             field = evaluate(self.operator, rule, np.vstack([best, *rivals]))
             best, status = best_of(self.operator, rule, field, self.settings, places=4)
         return self._refit(best, status)
