@@ -259,6 +259,9 @@ def test_data_frames(tmp_path):
         assert result.feature.values.tolist() == list(frame.columns)
         assert_exact(result, frame)
         np.testing.assert_array_equal(spca.transform(result, data)["sample"], frame.index)
+    few = ["s0", "s1", "s7"]  # for these, dask would read several files as one partition
+    result = spca.fit(tmp_path / "table", variables=few, n_nonzero=2)
+    assert_exact(result, frame[few])
     with_text = frame.assign(ticker="x")
     with pytest.raises(spca.InputError, match="'ticker'"):
         spca.fit(with_text)

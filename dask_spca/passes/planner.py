@@ -1,6 +1,7 @@
 """Chooses between the full and the reduced covariance, by memory and by estimated time."""
 
 import logging
+import math
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal
@@ -39,7 +40,7 @@ _MATRIX_SECONDS = 2e-8  # per entry of a full covariance, to merge and solve it
 # p x p matrices that a task may hold: gaps bring two more, and merging them needs copies.
 _MATRICES = {"raise": 1, "drop_features": 3, "mean": 9}
 _PROBE_CHOICES = (96, 64, 48, 32, 24, 16)
-_WORKING_SET = 1000
+_WORKING_SET = 2000  # at most; half of it misses clusters of rare words in standardised text
 _USUAL_PASSES = 4
 _SEARCH_BYTES, _SEARCHED = 6000, 20_000  # per feature that the solver searches at once
 _DRIVER_SECONDS = 0.5  # to solve between the passes
@@ -259,7 +260,9 @@ def _plan_streamed(task: Task, resources: Resources) -> Plan | None:
     cores = resources.threads * resources.processes
     for choice, by_columns in product(_PROBE_CHOICES, (False, True)):
         probes = min(max(choice, task.n_components + 8), table.n_columns)
-        subset = min(_WORKING_SET * min(choice, 32) // 32, table.n_columns)
+        # Its covariance may cost as much as a pass's products with the probes.
+        affordable = max(_WORKING_SET // 2, math.isqrt(4 * probes * table.n_columns))
+        subset = min(min(_WORKING_SET, affordable) * min(choice, 64) // 64, table.n_columns)
         demand = _reduced_demand(task, probes, subset, by_columns)
         if schedule := schedule_pass(table, resources, demand, by_columns, task.durable):
             seconds = _seconds(table, demand, schedule)

@@ -16,6 +16,7 @@ _TASKS_PER_THREAD = 16
 _WORTH_SHARING = 0.02  # seconds of work
 _SHORTEST_TASK = 0.5  # seconds; cores idle for a moment between tasks
 _MERGE_RATE = 5e8  # bytes per second at which a task's result is made, moved and merged
+_NETWORK_COST = 2  # how many times longer that takes between processes
 _OVERHEAD = 1 / 40  # the share of a task's time that this may take
 
 
@@ -74,7 +75,7 @@ def block_bytes(table: Table, cells: float, threads: int) -> float:
     )
     copies = 4 if any(storage.computed for storage in storages) else 2
     prefetched = 1 + any(storage.remote for storage in storages)
-    retained = 3 * chunk * threads if stored and chunk <= _LARGEST_RETAINED else 0
+    retained = max(3 * chunk * threads, in_flight) if stored and chunk <= _LARGEST_RETAINED else 0
     return prefetched * (stored + converted + gathered + copies * in_flight) + retained
 
 
@@ -127,7 +128,7 @@ def _task_count(
 ) -> int:
     merging = demand.result_bytes / _MERGE_RATE / _OVERHEAD
     if resources.client is not None:  # one client merges for all lanes, and has to keep up
-        merging *= max(1, 2 * lanes * _OVERHEAD)
+        merging *= _NETWORK_COST * max(1, lanes * _OVERHEAD)
     patient = durable or resources.client is not None
     affordable = demand.seconds / max(merging, 1e-9 if patient else _SHORTEST_TASK)
     largest = _TASK_BYTES

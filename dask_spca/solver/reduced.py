@@ -17,7 +17,7 @@ from dask_spca.solver.variance import decorrelate, explain
 
 MAX_PASSES = 12
 # A fit is settled when the model, made exact on its loadings, would change its variance by less.
-_SETTLED = 2e-4
+_SETTLED = 1e-4
 # Where the number of non-zeros is free, variance follows it, so both get more slack.
 _SETTLED_FREE = 5e-3
 _SETTLED_SIZE = 2e-2

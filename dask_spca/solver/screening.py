@@ -113,7 +113,6 @@ def working_set(model: Model, fits: list[tuple[SolverOptions, Proposal]], room: 
     for _, proposal in fits:
         chosen[proposal.support] = True
     held = int(chosen.sum())
-    room = min(room, max(1000, 4 * held))
     for position, (options, proposal) in enumerate(fits, start=1):
         share = held + (room - held) * position // (2 * len(fits))
         _fill(chosen, list(_pulls(model, options, proposal)), share)

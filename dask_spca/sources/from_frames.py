@@ -14,7 +14,7 @@ from .found import Coordinates, Found, Wanted, listing
 from .from_arrays import any_array
 
 
-def from_frame(frame: Any, wanted: Wanted, features: Any) -> Found:
+def from_frame(frame: Any, wanted: Wanted, features: Any, count_by_index: bool = False) -> Found:
     """Columns that `variables` or `features` leave out may hold anything."""
     if wanted.asked:
         by_name = {str(column): column for column in frame.columns}
@@ -40,10 +40,8 @@ def from_frame(frame: Any, wanted: Wanted, features: Any) -> Found:
     dtype = np.result_type(np.float32, *dtypes)
     if lazy:
         values = frame.map_partitions(_values, dtype, meta=np.empty((0, len(frame.columns)), dtype))
-        values._chunks = (
-            tuple(map(int, frame.map_partitions(len).compute())),
-            (len(frame.columns),),
-        )
+        lengths = (frame.index if count_by_index else frame).map_partitions(len).compute()
+        values._chunks = (tuple(map(int, lengths)), (len(frame.columns),))
     else:
         values = _values(frame, dtype)
 
@@ -60,9 +58,10 @@ def from_parquet(path: Any, wanted: Wanted, features: Any, storage_options: Any)
     require("pyarrow", "tables", "Reading Parquet")
     import dask.dataframe
 
-    return from_frame(
-        dask.dataframe.read_parquet(path, storage_options=storage_options), wanted, features
-    )
+    frame = dask.dataframe.read_parquet(path, storage_options=storage_options)
+    # The index gives the lengths without reading a column, but tuning would join its partitions.
+    with dask.config.set({"optimization.tune.active": False}):
+        return from_frame(frame, wanted, features, count_by_index=True)
 
 
 def index_coordinates(dim: str, index: Any) -> Coordinates:
