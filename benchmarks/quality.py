@@ -3,13 +3,16 @@
 import argparse
 import os
 import statistics
+import tempfile
 import time
 import warnings
 from functools import partial
+from itertools import product
 
 import datasets
 import numpy as np
 import xarray as xr
+import zarr
 from harness import machine, print_table
 
 import dask_spca as spca
@@ -146,6 +149,31 @@ def against_best_known(options):
         print_table("matrix, non-zeros", rows)
 
 
+def against_full_route(options):
+    """The reduced route's share of the full one's adjusted variance, streamed from zarr."""
+    rows = {}
+    loaders = {"toy": partial(datasets.planted, 40, 2100)} if options.toy else datasets.WIDE
+    for name, values in available(loaders):
+        with tempfile.TemporaryDirectory() as folder:
+            path = f"{folder}/data.zarr"
+            zarr.create_array(path, data=values.astype("float32"), chunks=(16, values.shape[1]))
+            covariance = spca.covariance(path)
+            for standardize, size in product((False, True), (30, 2000)):
+                asked = {
+                    "n_components": N_COMPONENTS,
+                    "n_nonzero": size,
+                    "standardize": standardize,
+                }
+                # With a checkpoint, even data that would fit in memory is read in every pass.
+                checkpoint = f"{folder}/{standardize}-{size}"
+                found = spca.fit(path, method="reduced", checkpoint=checkpoint, **asked)
+                best = spca.fit(covariance, **asked)
+                share = found.explained_variance.sum() / best.explained_variance.sum()
+                row = rows.setdefault(f"{name}, {'standardised' if standardize else 'raw'}", {})
+                row[f"{size} non-zeros"] = f"{share:.2%} in {found.n_passes}"
+    print_table("share of the full route, and passes", rows)
+
+
 def solver_alone(options):
     rows = {}
     shapes = [(20, 2, 5), (256, 5, 20), (2000, 5, 20), (8000, 10, 100)]
@@ -171,7 +199,12 @@ def available(loaders):
             print(f"Skipping {name}: {error}")
 
 
-CASES = {"peers": against_peers, "optima": against_best_known, "solver": solver_alone}
+CASES = {
+    "peers": against_peers,
+    "optima": against_best_known,
+    "reduced": against_full_route,
+    "solver": solver_alone,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

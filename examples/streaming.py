@@ -28,7 +28,9 @@ with tempfile.TemporaryDirectory() as folder:
     spca.covariance(store).save(saved)
 
     for start in range(60, air.sizes["time"], 60):
-        air.isel(time=slice(start, start + 60)).to_zarr(store, append_dim="time", consolidated=False)
+        air.isel(time=slice(start, start + 60)).to_zarr(
+            store, append_dim="time", consolidated=False
+        )
         covariance = spca.Covariance.load(saved).catch_up(store)
         covariance.save(saved, overwrite=True)
         report("updated", spca.fit(covariance, **options))

@@ -166,16 +166,23 @@ def test_data_that_fits_is_read_once(tmp_path, shape):
     assert_exact(result, values)
 
 
-@pytest.mark.parametrize("standardize", [False, True])
-@pytest.mark.parametrize("name", WIDE)
+@pytest.mark.parametrize(
+    ("name", "standardize", "count", "passes"),
+    [
+        ("lymphoma", False, 30, 4),
+        ("lymphoma", True, 2000, 7),
+        ("ostia_monthly", False, 2000, 7),
+        ("sst.mnmean", False, 30, 4),
+        ("associated_press", False, 30, 4),
+    ],
+)
 @pytest.mark.usefixtures("real_data")
-def test_real_data_nears_the_full_answer_in_few_passes(name, standardize, tmp_path, monkeypatch):
-    monkeypatch.setattr(planner, "_plan_kept", lambda *_: None)
+def test_real_data_nears_the_full_answer_in_few_passes(name, standardize, count, passes, tmp_path):
+    """A quick sample of `benchmarks/quality.py reduced`, which has every case."""
     values = WIDE[name]().astype("float32")
     path = stored(tmp_path / "x.zarr", values, (16, values.shape[1]))
-    full = spca.covariance(path)
-    for count, passes in ((30, 4), (2000, 7)):
-        options = {"n_components": 5, "n_nonzero": count, "standardize": standardize}
-        found, best = spca.fit(path, method="reduced", **options), spca.fit(full, **options)
-        assert 1 < found.n_passes <= passes
-        assert found.explained_variance.sum() >= 0.999 * best.explained_variance.sum()
+    options = {"n_components": 5, "n_nonzero": count, "standardize": standardize}
+    found = spca.fit(path, method="reduced", checkpoint=tmp_path / "streams", **options)
+    best = spca.fit(path, method="covariance", **options)
+    assert 1 < found.n_passes <= passes
+    assert found.explained_variance.sum() >= 0.999 * best.explained_variance.sum()
