@@ -24,6 +24,7 @@ _FIGURES = {
 }
 _CURVES_SIZE = (6.0, 3.6)  # inches
 _LONGEST_LABEL = 40
+_SHORT_UNITS = {"degrees_north": "°N", "degrees_east": "°E"}  # to fit beside a low map
 _SUMMARISED_COMPONENTS = 12
 
 
@@ -195,7 +196,8 @@ def _curves(ax: Any, x: Array, shares: xr.Dataset) -> Any:
 
 
 def _caption(name: str, attrs: Any) -> str:
-    units = attrs.get("units", "1")
+    units = str(attrs.get("units", "1"))
+    units = _SHORT_UNITS.get(units, units)
     return _literal(name) + ("" if units == "1" else f" [{_literal(units)}]")
 
 

@@ -11,7 +11,7 @@ import xarray as xr
 import dask_spca as spca
 
 file = Path(iris_sample_data.path) / "ostia_monthly.nc"
-sst = xr.open_dataset(file, chunks={"time": 12}, decode_timedelta=False).surface_temperature
+sst = xr.open_dataset(file, chunks={}, decode_timedelta=False).surface_temperature
 
 # The raw field's components would show only the seasons.
 months = sst.groupby("time.month")
