@@ -1,6 +1,6 @@
 """How far a covariance has read a growing store, and whether that part is still the same."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,6 +10,7 @@ from .passes.checkpoint import digest
 from .scratch import Scratch
 from .sources import Source
 from .table import Part
+from .table.file_storage import file_fingerprint
 from .table.storage import is_sparse
 
 _SAMPLED_CELLS = 256
@@ -23,6 +24,7 @@ class Bookmark:
     seal: str  # of the layout, the labels at both ends and the full chunks' files
     first: str  # of the first sample, which tells a store from another one at the same path
     last: str | None  # of the last sample, unless the seal covers its chunk
+    files: Sequence[str]  # their fingerprints, since another list or pattern may hold them too
 
     @classmethod
     def at_end(cls, source: Source, earlier: "Bookmark | None" = None) -> "Bookmark":
@@ -30,7 +32,8 @@ class Bookmark:
         first = earlier.first if earlier and earlier.length else _sample(source, 0, length)
         sealed = all(_is_sealed(part, length) for part in source.table.parts)
         last = None if sealed else _sample(source, length - 1, length)
-        return cls(length, _seal(source, length), first, last)
+        files = [file_fingerprint(path.resolve()) for path in source.files]
+        return cls(length, _seal(source, length), first, last, files)
 
     def require_unchanged(self, source: Source) -> None:
         if (
@@ -55,6 +58,12 @@ def require_no_overlap(ours: Mapping[str, Bookmark], theirs: Mapping[str, Bookma
                 "appended since, use Covariance.catch_up or --update. If they really are other "
                 "samples, open the store yourself and pass the array."
             )
+    read, new = ({file for mark in side.values() for file in mark.files} for side in (ours, theirs))
+    if both := read & new:
+        raise InputError(
+            f"The samples of {min(both).rsplit(' ', 2)[0]} would be counted twice. Pass only files "
+            "that the covariance has not read."
+        )
 
 
 def _seal(source: Source, length: int) -> str:

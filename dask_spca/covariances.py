@@ -20,6 +20,7 @@ from .reading import full_moments, planned
 from .result import require_free_names
 from .sources import Labels, Source, open_source
 from .sources.alignment import positions
+from .sources.found import listing
 from .sources.source import bad_feature_error
 
 
@@ -118,6 +119,12 @@ class Covariance:
             raise InputError(
                 f"The covariances treat gaps differently, {self._missing()!r} against "
                 f"{other._missing()!r}. Build both with the same missing."
+            )
+        ours, theirs = self.labels.names, other.labels.names
+        if set(ours) != set(theirs) and None not in ours + theirs:
+            raise InputError(
+                f"The variables differ: {listing(ours)} against {listing(theirs)}. If they are the "
+                "same quantity, give them one name before building the covariances."
             )
         require_no_overlap(self.bookmarks, other.bookmarks)
         return self._joined(other)

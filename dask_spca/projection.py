@@ -2,7 +2,7 @@
 
 import math
 import uuid
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -93,12 +93,7 @@ def _open_like(model: Model, data: Any, options: dict[str, Any]) -> tuple[Source
     if "features" in options:
         raise InputError("The result fixes which features are used. Leave out features.")
     (read,) = split_options("transform", inherited | options, ReadOptions)
-    if hasattr(data, "columns") and "feature" in model.labels.coords and not read.variables:
-        # Columns that the fit did not use may hold text.
-        known = set(model.labels.coords["feature"].values)
-        read = replace(read, features=[c for c in data.columns if c in known] or None)
-    source = open_source(data, read, model.labels)
-    return replace(source, table=replace(source.table, selected=None)), read
+    return open_source(data, read, model.labels), read
 
 
 @dataclass(frozen=True)
@@ -115,6 +110,11 @@ class _Projection:
     @classmethod
     def of(cls, model: Model, source: Source, missing: str) -> "_Projection":
         loadings = np.nan_to_num(model.flat("loadings"))
+        if (np.count_nonzero(loadings, axis=1) < model.dataset["n_nonzero"].values).any():
+            raise InputError(
+                "The result has been cut to a region and has lost non-zero loadings, so its scores "
+                "would be partial. Pass the whole result, or fit the region with features."
+            )
         features = np.flatnonzero(loadings.any(axis=0))
         columns = positions(model.labels, source.labels)[features]
         if (columns < 0).any():

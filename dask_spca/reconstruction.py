@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from .arrays import Floats
 from .errors import InputError
+from .files import as_place
 from .passes.resources import blas_threads
 from .result import Model
 from .table import Grid
@@ -60,6 +62,12 @@ def inverse_transform(result: Any, scores: Any) -> xr.DataArray | xr.Dataset:
 def _labelled_scores(scores: Any, model: Model) -> xr.DataArray:
     """Scores with a last dimension `component`, whose labels the result has."""
     components = model.dataset["component"].values
+    if as_place(scores) or (isinstance(scores, xr.Dataset) and "scores" not in scores):
+        raise InputError("Pass the scores themselves; for saved ones, xarray.open_dataarray(path).")
+    if isinstance(scores, xr.Dataset):
+        scores = scores["scores"]
+    if isinstance(scores, pd.DataFrame) and set(scores.columns) <= set(components):
+        scores = xr.DataArray(scores, dims=(scores.index.name or "sample", "component"))
     if not isinstance(scores, xr.DataArray):
         scores = scores if hasattr(scores, "dask") else np.asarray(scores, float)
         names = ["sample"] if scores.ndim == 2 else [f"sample_{i}" for i in range(scores.ndim - 1)]

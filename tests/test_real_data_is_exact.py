@@ -64,7 +64,9 @@ def test_one_data_set_in_three_formats(real_data, variable):
         ("zarr/10x_pbmc68k_reduced.zarr.zip", "singlecell/10x_pbmc68k_reduced.h5ad"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:::anndata", "ignore:Moving element")
+@pytest.mark.filterwarnings(
+    "ignore:::anndata", "ignore:Moving element", "ignore:Element .* without encoding"
+)
 def test_anndata(real_data, name, twin):
     adata = anndata.read_h5ad(real_data / (twin or name))
     result = spca.fit(real_data / name, **FIT)

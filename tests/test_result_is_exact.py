@@ -143,7 +143,8 @@ def test_a_saved_result_works_like_the_original(tmp_path, kind, suffix):
         xr.testing.assert_identical(
             spca.inverse_transform(saved, scores), spca.inverse_transform(result, scores)
         )
-        pd.testing.assert_frame_equal(spca.top_features(saved), spca.top_features(result))
+        tables = spca.top_features(saved), spca.top_features(result)
+        pd.testing.assert_frame_equal(*tables, check_dtype=False)  # xarray reopens times in ns
     xr.testing.assert_equal(reopened(scores, tmp_path / f"scores{suffix}").scores, scores)
 
 

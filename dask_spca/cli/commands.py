@@ -60,7 +60,7 @@ def _covariance(arguments: Arguments) -> None:
         arguments |= {"output": saved, "overwrite": True}
     before = saved and Covariance.load(saved)
     output = _required_output(arguments)
-    if output.suffix in _NETCDF:
+    if output.suffix.lower() in _NETCDF:
         raise InputError("A covariance is saved as zarr. Give the output a name such as cov.zarr.")
     data = arguments.pop("data")
     with _cluster(arguments):
@@ -128,6 +128,10 @@ def _features(words: list[str]) -> Any:
     ranges = [match for word in words if (match := _RANGE.fullmatch(word))]
     if len(ranges) < len(words):
         return words
+    if len({match[1] for match in ranges}) < len(ranges):
+        raise InputError(
+            "--features takes one range per coordinate. For more, use a mask in Python."
+        )
     try:
         return {
             match[1]: slice(*(float(end) if end else None for end in match.groups()[1:]))
@@ -157,7 +161,7 @@ def _output(arguments: Arguments) -> Path | None:
     if "plot" not in arguments and output.suffix.lower() in _OTHER_FORMATS:
         raise InputError("The output is written as zarr or netCDF. Name it .zarr or .nc.")
     require_writable(output, overwrite)
-    if output.suffix in _NETCDF:
+    if output.suffix.lower() in _NETCDF:
         require("netCDF4", "netcdf", "Writing netCDF")
     return output
 
@@ -172,7 +176,7 @@ def _save(dataset: xr.Dataset, output: Path) -> None:
     with replaced_atomically(output) as temporary, warnings.catch_warnings():
         # Consolidated metadata lets xarray open the store without a warning of its own.
         warnings.filterwarnings("ignore", "Consolidated metadata")
-        if output.suffix in _NETCDF:
+        if output.suffix.lower() in _NETCDF:
             dataset.to_netcdf(temporary, engine="netcdf4")
         else:
             dataset.to_zarr(temporary)

@@ -127,10 +127,12 @@ def per_feature(labels: Labels, given: Any, option: str) -> Array:
 
 
 def _per_cell(labels: Labels, grid: FeatureGrid, given: Any, option: str) -> Array:
+    if isinstance(given, pd.DataFrame) and {axis.name for axis in given.axes} <= set(grid.dims):
+        given = xr.DataArray(given)
     if (
         isinstance(given, pd.Series)
         and len(grid.dims) == 1
-        and not isinstance(given.index, pd.RangeIndex)
+        and not given.index.equals(pd.RangeIndex(len(given)))
     ):
         given = xr.DataArray(given.to_numpy(), {grid.dims[0]: given.index.rename(None)}, grid.dims)
     if not isinstance(given, xr.DataArray):

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
+from ..errors import InputError
 from ..table import Decoding
 from .found import Field, is_real
 
@@ -31,6 +32,14 @@ def decoding(field: Field, fill_value: Any) -> Decoding:
         values = [*declared, field.store_fill]
         if not np.isnan(field.store_fill):
             logger.info("Treating the zarr fill value %s as missing", field.store_fill)
+    for fill in field.unmasked_fills:
+        if fill_value == "auto" and fill not in values:
+            raise InputError(
+                f"This lazy array is computed from a zarr array whose fill value, {fill:g}, is not "
+                "masked, so missing values would count as data. Start from "
+                f"data.where(data != {fill:g}) and pass fill_value=None, which alone is enough if "
+                "none are missing."
+            )
     return Decoding(
         masked=_representable(values, field.storage.dtype),
         scale=float(np.ravel(attrs.get("scale_factor", 1))[0]),

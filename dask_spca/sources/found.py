@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ class Field:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     store_fill: Any = None  # what a zarr array returns where nothing was written
     zeros_became_nan: bool = False
+    unmasked_fills: tuple[Any, ...] = ()  # of zarr arrays that a lazy expression reads as they are
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Found:
     coordinates: Callable[[Collection[str]], Coordinates] = lambda dims: {}
     time_dims: Collection[str] = ()
     masks: Any = None  # a DataFrame whose columns can select features
+    files: tuple[Path, ...] = ()  # those that a path, a pattern or a list stands for
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Wanted:
 
     asked: tuple[Any, ...] | None
     earlier: tuple[str | None, ...] = ()
+    earlier_columns: Collection[Any] = ()  # its feature labels, if it may have been a table
 
     def among(self, names: Collection[str], candidates: Collection[str]) -> list[str]:
         if self.asked:
@@ -56,6 +60,11 @@ class Wanted:
             return list(map(str, self.earlier))
         if not candidates:
             raise InputError("The input holds no numeric array. Check the path or the group.")
+        if self.earlier and None not in self.earlier:
+            raise InputError(
+                f"The input lacks {listing(n for n in self.earlier if n not in names)}, which was "
+                f"used before. If another stands for it, set variables to {listing(candidates)}."
+            )
         if len(candidates) > 1:
             raise InputError(
                 "The input has several variables. Set variables to one or more of "

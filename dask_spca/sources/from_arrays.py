@@ -14,6 +14,7 @@ from ..table import InMemory
 from ..table.dask_storage import DaskStorage
 from ..table.file_storage import Hdf5Storage, NpyStorage
 from ..table.storage import is_sparse
+from ..table.visibility import stored_chains
 from .found import Field, Found
 from .from_zarr import array_field
 
@@ -30,7 +31,9 @@ def any_array(values: Any) -> Field:
     if isinstance(values, zarr.Array):
         return replace(array_field(values), dims=None)
     if is_dask_collection(values):
-        return _unwrapped(values) or Field(DaskStorage(values))
+        return _unwrapped(values) or Field(
+            DaskStorage(values), unmasked_fills=_unmasked_fills(values)
+        )
     if is_sparse(values):
         from scipy.sparse import csr_array
 
@@ -79,6 +82,17 @@ def _unwrapped(array: Any) -> Field | None:
     # Behind xarray, only the decoding that it was going to apply counts.
     bare = layers[original][original] is inner
     return replace(field, dims=None, attrs=field.attrs if bare else attrs)
+
+
+def _unmasked_fills(array: Any) -> tuple[Any, ...]:
+    fills = []
+    for *wrappers, stored in stored_chains(array):
+        steps = (_cf_step(getattr(wrapper, "func", None)) or {} for wrapper in wrappers)
+        masked = [value for step in steps for value in step.get("missing_value", [])]
+        fill = stored.fill_value if stored.dtype.kind in "iuf" else None
+        if fill and not np.isnan(fill) and fill not in masked:
+            fills.append(fill)
+    return tuple(fills)
 
 
 def _selects_all(lazy: Any) -> bool:

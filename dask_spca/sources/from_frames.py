@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from ..extras import require
 from .found import Coordinates, Found, Wanted, listing
 from .from_arrays import any_array
 
+PARQUET = (".parquet", ".parq", ".pq")
+
 
 def from_frame(frame: Any, wanted: Wanted, features: Any, count_by_index: bool = False) -> Found:
     """Columns that `variables` or `features` leave out may hold anything."""
@@ -21,6 +24,8 @@ def from_frame(frame: Any, wanted: Wanted, features: Any, count_by_index: bool =
         frame = frame[[by_name[name] for name in wanted.among(by_name, by_name)]]
     numeric = np.array([_is_numeric(dtype) for dtype in frame.dtypes], bool)
     unusable = list(frame.columns[~numeric])
+    if features is None and len(wanted.earlier_columns):
+        features = wanted.earlier_columns
     if (
         features is not None
         and _are_labels(features)
@@ -55,13 +60,33 @@ def from_frame(frame: Any, wanted: Wanted, features: Any, count_by_index: bool =
 
 
 def from_parquet(path: Any, wanted: Wanted, features: Any, storage_options: Any) -> Found:
-    require("pyarrow", "tables", "Reading Parquet")
+    parquet = require("pyarrow.parquet", "tables", "Reading Parquet")
     import dask.dataframe
 
+    if not isinstance(path, str):
+        files = path if isinstance(path, list) else parquet_files(path)
+        _require_same_columns({file: set(parquet.read_schema(file).names) for file in files})
     frame = dask.dataframe.read_parquet(path, storage_options=storage_options)
     # The index gives the lengths without reading a column, but tuning would join its partitions.
     with dask.config.set({"optimization.tune.active": False}):
         return from_frame(frame, wanted, features, count_by_index=True)
+
+
+def parquet_files(folder: Path) -> list[Path]:
+    """Not those that readers skip, such as _metadata and hidden copies."""
+    files = (file for file in folder.rglob("[!._]*") if file.suffix in PARQUET)
+    return sorted(file for file in files if file.is_file())
+
+
+def _require_same_columns(columns: dict[Path, set[str]]) -> None:
+    """dask would take the first file's for those of all."""
+    every = set().union(*columns.values()) - {"__index_level_0__"}  # pandas omits a plain range
+    for file, own in columns.items():
+        if lacking := sorted(every - own):
+            raise InputError(
+                f"{file} lacks the column(s) {listing(lacking)}, which other files have. Give all "
+                "files the same columns, or read the shared ones with dask and pass the DataFrame."
+            )
 
 
 def index_coordinates(dim: str, index: Any) -> Coordinates:

@@ -1,14 +1,10 @@
-"""Opens xarray objects, and netCDF files through xarray."""
+"""Opens xarray objects."""
 
 from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 import xarray as xr
 
-from ..errors import InputError
-from ..extras import require
 from ..table import Grid
 from ..table.zarr_storage import ZarrStorage
 from . import cf
@@ -16,7 +12,6 @@ from .found import Coordinates, Field, Found, Wanted, is_real
 from .from_arrays import any_array
 
 _CHUNK_CELLS = 2**22
-_NETCDF_DEFAULT_FILL = 9.969209968386869e36  # what floats hold where nothing was written
 
 
 def from_xarray(data: xr.DataArray | xr.Dataset, wanted: Wanted) -> Found:
@@ -48,7 +43,7 @@ def from_xarray(data: xr.DataArray | xr.Dataset, wanted: Wanted) -> Found:
 
 
 def _field(name: str | None, variable: xr.Variable) -> Field:
-    field = any_array(_chunked(variable).data)
+    field = any_array(chunked(variable).data)
     encoding = variable.encoding
     from_v2 = "compressors" in encoding and "serializer" not in encoding
     unpacked = "scale_factor" not in encoding and "add_offset" not in encoding
@@ -63,7 +58,7 @@ def _field(name: str | None, variable: xr.Variable) -> Field:
     return replace(field, name=name, dims=dims, attrs={**variable.attrs, **field.attrs})
 
 
-def _chunked(variable: xr.Variable) -> xr.Variable:
+def chunked(variable: xr.Variable) -> xr.Variable:
     """A variable that is still on disk, as a dask array whose chunks follow the stored ones."""
     if (
         variable._in_memory
@@ -78,41 +73,3 @@ def _chunked(variable: xr.Variable) -> xr.Variable:
         return variable.chunk(dict(zip(variable.dims, sides, strict=True)))
     steps = Grid.of(variable.shape, sides).joined(_CHUNK_CELLS).steps
     return variable.chunk(dict(zip(variable.dims, steps, strict=True)))
-
-
-def from_netcdf(paths: list[Path], wanted: Wanted, fill_value: Any) -> Found:
-    """Each file is decoded by itself, since packing and time units often differ between them."""
-    require("netCDF4", "netcdf", "Reading netCDF")
-    datasets = [_open_netcdf(path, fill_value) for path in paths]
-    if len(datasets) == 1:
-        return from_xarray(datasets[0], wanted)
-    try:
-        combined = xr.combine_by_coords(
-            datasets,
-            data_vars="minimal",
-            coords="minimal",
-            compat="override",
-            join="exact",
-            combine_attrs="override",
-        )
-    except ValueError as error:
-        raise InputError(
-            f"The {len(paths)} files do not line up ({error}). They need one grid and distinct "
-            "times; otherwise combine them with xarray.open_mfdataset and pass the result."
-        ) from None
-    return from_xarray(combined, wanted)
-
-
-def _open_netcdf(path: Path, fill_value: Any) -> xr.Dataset:
-    raw = xr.open_dataset(path, engine="netcdf4", decode_cf=False, cache=False)
-    for name in raw.data_vars:
-        attrs = raw.variables[name].attrs
-        if fill_value != "auto":
-            for key in cf.MASK_ATTRIBUTES:
-                attrs.pop(key, None)
-            if fill_value is not None:
-                attrs["_FillValue"] = fill_value
-        elif raw[name].dtype.kind == "f":
-            attrs.setdefault("_FillValue", raw[name].dtype.type(_NETCDF_DEFAULT_FILL))
-    dataset = cf.decoded(raw)
-    return dataset.assign({name: _chunked(dataset.variables[name]) for name in dataset.data_vars})

@@ -1,7 +1,9 @@
 """Decides what kind of input an object, path or URL is."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -19,11 +21,11 @@ from ..table.remote import without_secrets
 from .found import Found, Wanted
 from .from_anndata import from_anndata, from_anndata_group, from_h5ad, is_anndata_group
 from .from_arrays import any_array, from_npy
-from .from_frames import from_frame, from_parquet
-from .from_xarray import from_netcdf, from_xarray
+from .from_frames import PARQUET, from_frame, from_parquet, parquet_files
+from .from_netcdf import from_netcdf
+from .from_xarray import from_xarray
 from .from_zarr import array_field, from_group, open_node
 
-_PARQUET = (".parquet", ".parq", ".pq")
 _TEXT = (".csv", ".tsv", ".txt")
 _NETCDF_SIGNATURES = (b"CDF", b"\x89HD")
 
@@ -93,17 +95,24 @@ def _at_place(place: Path | str, options: ReadOptions, wanted: Wanted) -> Found:
             f"data = dd.read_csv({without_secrets(place)!r}{separator})"
         )
     if isinstance(place, str):
-        if set(suffixes) & set(_PARQUET):
+        if set(suffixes) & set(PARQUET):
             return from_parquet(place, wanted, options.features, options.storage_options)
         return _in_zarr(open_node(place, options.storage_options), wanted)
     if not place.is_dir():
         return _in_files(paths, options, wanted)
-    if not is_zarr(place) and any(path.suffix in _PARQUET for path in place.rglob("*")):
+    if not is_zarr(place) and parquet_files(place):
         return from_parquet(place, wanted, options.features, None)
     return _in_zarr(open_node(place), wanted)
 
 
 def _in_files(paths: list[Path], options: ReadOptions, wanted: Wanted) -> Found:
+    ((commonest, count),) = Counter(path.resolve() for path in paths).most_common(1)
+    if count > 1:
+        raise InputError(f"{commonest} is given twice, so its samples would count twice. Drop one.")
+    return replace(_by_signature(paths, options, wanted), files=tuple(paths))
+
+
+def _by_signature(paths: list[Path], options: ReadOptions, wanted: Wanted) -> Found:
     signatures = {_signature(path) for path in paths}
     first, single = paths[0], len(paths) == 1
     if single and first.suffix.lower() == ".h5ad":

@@ -22,8 +22,13 @@ def selection(labels: Labels, features: Any, masks: Any) -> Mask:
     if isinstance(features, dict) and not features.keys() <= set(labels.names):
         mask = np.logical_and.reduce([_by_label(labels, *item) for item in features.items()])
     elif isinstance(features, Mapping) or np.asarray(features).dtype == bool:
-        mask = per_feature(labels, features, "features").astype(bool)
+        mask = np.nan_to_num(per_feature(labels, features, "features")).astype(bool)
     elif len(dims) == 1 and (isinstance(features, slice) or np.ndim(features) == 1):
+        if np.size(features) == labels.size > 2 and set(np.asarray(features).tolist()) <= {0, 1}:
+            raise InputError(
+                "features holds only 0 and 1, which would be taken for labels. For a mask, use "
+                ".astype(bool)."
+            )
         mask = _by_label(labels, dims.pop(), features)
     else:
         raise InputError(

@@ -1,7 +1,9 @@
 """Splits the arrays that were found into samples and features, and labels them."""
 
+import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,7 @@ class Source:
     sample_dims: tuple[str, ...]
     sample_coordinates: Callable[[], Coordinates]
     location: str | None  # the path or URL, without credentials
+    files: tuple[Path, ...] = ()
 
     def explain(self, bad: BadFeature) -> InputError:
         feature = self.labels.describe(int(self.table.features_of(np.array([bad.column]))[0]))
@@ -56,7 +59,8 @@ def bad_feature_error(feature: str, problem: str, masked: Sequence[float] = ()) 
 
 def open_source(data: Any, options: ReadOptions, like: Labels | None = None) -> Source:
     """Reads metadata and coordinates only. `like` supplies defaults from an earlier input."""
-    found = find(data, options, Wanted(options.variables, like.names if like else ()))
+    columns = like.coords["feature"].values if like and "feature" in like.coords else ()
+    found = find(data, options, Wanted(options.variables, like.names if like else (), columns))
     fields, sample_dims = _with_dims(found, options, like)
     parts = tuple(_part(field, sample_dims, options) for field in fields)
     if len({part.storage.grid.along(part.sample_axes).shape for part in parts}) > 1:
@@ -80,9 +84,15 @@ def open_source(data: Any, options: ReadOptions, like: Labels | None = None) -> 
             {k: v for k, v in found.coordinates(sample_dims).items() if v.dims}
         )
 
-    return Source(
-        table, labels, sample_dims, sample_coordinates, (place and without_secrets(place)) or None
-    )
+    location = without_secrets(place) if place else _list_name(found.files)
+    return Source(table, labels, sample_dims, sample_coordinates, location, found.files)
+
+
+def _list_name(files: Sequence[Path]) -> str | None:
+    if len(files) < 2:
+        return str(files[0]) if files else None
+    checksum = zlib.crc32(repr(sorted(map(str, files))).encode())
+    return f"{files[0]} and {len(files) - 1} more ({checksum:08x})"
 
 
 def _with_dims(

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
-from zarr.abc.store import ByteRequest, RangeByteRequest, SuffixByteRequest
+from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest
 from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, StorePath, WrapperStore
@@ -85,6 +85,9 @@ def fetch(
 
 class RetryingStore(WrapperStore[FsspecStore]):
     """Only "not found" counts as an absent chunk; any other failure is retried, then raised."""
+
+    # Where zarr has this, its wrapper's version would go around `get`.
+    get_ranges = getattr(Store, "get_ranges", None)
 
     def __init__(self, store: FsspecStore, attempts: int = ATTEMPTS) -> None:
         super().__init__(store)

@@ -1,6 +1,7 @@
 """A process that cannot see a zarr store reads fill values without complaint. This complains."""
 
 import platform
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -41,14 +42,17 @@ def require_visible(metadata_files: list[Path]) -> None:
 
 def stored_arrays(lazy: Any) -> list[zarr.Array[Any]]:
     """The zarr arrays behind a dask array, where `from_zarr` or `open_zarr` opened them."""
-    found = []
+    return [chain[-1] for chain in stored_chains(lazy)]
+
+
+def stored_chains(lazy: Any) -> Iterator[list[Any]]:
+    """For each of those, xarray's lazy wrappers around it and then the array itself."""
     for name, layer in sorted(lazy.dask.layers.items()):
-        inner = layer.get(name) if name.startswith("original-") else None
-        while inner is not None and not isinstance(inner, zarr.Array):  # xarray's lazy wrappers
-            inner = getattr(inner, "array", getattr(inner, "_array", None))
+        chain = [layer.get(name) if name.startswith("original-") else None]
+        while (inner := chain[-1]) is not None and not isinstance(inner, zarr.Array):
+            chain.append(getattr(inner, "array", getattr(inner, "_array", None)))
         if inner is not None:
-            found.append(inner)
-    return found
+            yield chain
 
 
 def guarded(graph: dict[Key, Any], lazy: Any) -> dict[Key, Any]:

@@ -134,9 +134,10 @@ class ZarrStorage(Storage):
                 tensorstore.array(out, copy=False, write=True).write(self._fast[box]).result()
         except MemoryError:
             raise
-        except Exception as error:
+        except Exception as failure:
+            error = failure.exceptions[0] if isinstance(failure, ExceptionGroup) else failure
             if self.remote and isinstance(error, OSError):
-                raise  # it names the chunk already
+                raise error from None  # it names the chunk already
             raise OSError(
                 f"Cannot read {self._damaged_chunk(box)}: {without_secrets(error)}. If the chunk "
                 "is damaged, write it again."
