@@ -43,6 +43,7 @@ _PROBE_CHOICES = (96, 64, 48, 32, 24, 16)
 _WORKING_SET = 2000  # at most; half of it misses clusters of rare words in standardised text
 _USUAL_PASSES = 4
 _SEARCH_BYTES, _SEARCHED = 6000, 20_000  # per feature that the solver searches at once
+_NUMBA_BYTES = 10**8  # once it is loaded
 _DRIVER_SECONDS = 0.5  # to solve between the passes
 _LARGEST_EXACT_RANK = 400  # beyond it, a model of the data is quicker to solve on
 _LARGEST_EXACT_FACTOR = 2**25  # cells
@@ -199,7 +200,9 @@ def _full_demand(task: Task) -> Demand:
     held = min(_MATRICES[task.missing], 3)
     extra = (_MATRICES[task.missing] - held) * matrix
     rows = PIECE_ROWS if width > 512 and _density(table) is None else 1
-    return Demand(seconds, held * matrix, extra + panel + _piece_bytes(task), 4000.0 * width, rows)
+    pairs = table.n_rows * (width * (_density(table) or 0)) ** 2
+    shared = 4000.0 * width + _NUMBA_BYTES * ("numba" in gram_cost(pairs, 0))
+    return Demand(seconds, held * matrix, extra + panel + _piece_bytes(task), shared, rows)
 
 
 def _plan_full(task: Task, resources: Resources) -> Plan | None:
