@@ -8,6 +8,13 @@ from typing import Any
 
 import dask
 
+# With no dashboard, sampling stacks and timing the event loops would only take time from the pass.
+_UNWATCHED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+}
+
 
 @contextmanager
 def local_cluster(workers: int, memory_limit: Any = "auto") -> Iterator[Any]:
@@ -21,6 +28,7 @@ def local_cluster(workers: int, memory_limit: Any = "auto") -> Iterator[Any]:
     }
     try:
         with (
+            dask.config.set(_UNWATCHED),
             LocalCluster(
                 n_workers=workers,
                 threads_per_worker=1,
