@@ -7,7 +7,9 @@ from stores import Counts, Store
 
 MAPS = Store((4_000, 1_000_000), (1, 1_000_000))
 SERIES = Store((4_000, 1_000_000), (4_000, 1_000))
-FOR_PEERS = Store((4_000, 250_000), (100, 250_000))
+# dask-ml holds twice the data, so half a million features is its limit in 24 GB.
+HALF_MAPS = Store((4_000, 500_000), (1, 500_000))
+LARGE_CHUNKS = Store((4_000, 250_000), (100, 250_000))
 DOCUMENTS = Counts((1_000_000, 100_000), 100)
 CELLS = Counts((300_000, 2_000), 140)
 ROUTES = [
@@ -52,7 +54,8 @@ def routes(store):
 CASES = {
     "maps": (million, [MAPS]),
     "series": (million, [SERIES]),
-    "peers": (beside_peers, [FOR_PEERS]),
+    "peers": (beside_peers, [HALF_MAPS]),
+    "large chunks": (beside_peers, [LARGE_CHUNKS]),
     "documents": (documents, [DOCUMENTS]),
     "cells": (cells, [CELLS]),
     "routes": (routes, ROUTES),
