@@ -18,6 +18,7 @@ from dask_spca.solver.variance import adjusted_variance, decorrelate
 _FIRST_POOL = 20_000
 _FIRST_EFFORT = 2
 _MAX_REPOOLS = 8
+_SMALL_WORKING_SET = 1000
 # The model errs by more than this, so a tighter tolerance on it buys nothing.
 _MODEL_TOL = 1e-6
 
@@ -113,6 +114,10 @@ def working_set(model: Model, fits: list[tuple[SolverOptions, Proposal]], room: 
     for _, proposal in fits:
         chosen[proposal.support] = True
     held = int(chosen.sum())
+    # The model would show any rival to components that stand well clear of its own weaker half.
+    background = np.median(model.eigenvalues(max(len(model.gram), 1)))
+    if all(proposal.adjusted.min() > 2 * background for _, proposal in fits):
+        room = min(room, max(_SMALL_WORKING_SET, 4 * held))
     for position, (options, proposal) in enumerate(fits, start=1):
         share = held + (room - held) * position // (2 * len(fits))
         _fill(chosen, list(_pulls(model, options, proposal)), share)
