@@ -94,10 +94,12 @@ def compare(title, contenders, options):
 def _run_once(runs, function, keywords, options):
     module = Path(sys.modules[function.__module__].__file__).stem
     limit = options.limit if module == "peers" else 0
-    command = [sys.executable, __file__, json.dumps([module, function.__name__, keywords, limit])]
+    order = json.dumps([module, function.__name__, keywords, limit])
     if "path" in keywords:
         warm(keywords["path"])
-    done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, __file__], input=order, env=ENVIRONMENT, capture_output=True, text=True
+    )
     if done.returncode == -signal.SIGALRM:
         runs.stopped = f"over {limit:g}"
     elif done.returncode == -signal.SIGKILL and limit:
@@ -156,4 +158,4 @@ def _measure(module, name, keywords, limit):
 
 
 if __name__ == "__main__":
-    _measure(*json.loads(sys.argv[1]))
+    _measure(*json.load(sys.stdin))

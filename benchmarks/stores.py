@@ -56,7 +56,13 @@ class Store(Planted):
         def shrink(shape):
             return shape and (max(shape[0] // 500, 24), min(shape[1], 120))
 
-        return replace(self, shape=shrink(self.shape), chunks=shrink(self.chunks), shards=None)
+        return replace(
+            self,
+            shape=shrink(self.shape),
+            chunks=shrink(self.chunks),
+            shards=None,
+            support=min(self.support, N_NONZERO),
+        )
 
     @property
     def sea(self):

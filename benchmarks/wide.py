@@ -1,5 +1,7 @@
 """Wide and sparse data: a million features, a large vocabulary, cells, and the choice of route."""
 
+from dataclasses import replace
+
 import peers
 from harness import arguments, compare
 from ours import planted_fit
@@ -23,9 +25,12 @@ ROUTES = [
 def million(store):
     return {
         "20 non-zeros": planted_fit(store, memory_limit="4GB"),
-        "no sparsity given": planted_fit(store, memory_limit="4GB", n_nonzero=None),
         "reading once": (peers.floor, {"path": store.path, "multiply": False}),
     }
+
+
+def default_call(store):
+    return {"no sparsity given": planted_fit(store, memory_limit="4GB", n_nonzero=None)}
 
 
 def beside_peers(store):
@@ -54,6 +59,10 @@ def routes(store):
 CASES = {
     "maps": (million, [MAPS]),
     "series": (million, [SERIES]),
+    "default maps": (default_call, [replace(MAPS, support=50_000)]),
+    "default series": (default_call, [replace(SERIES, support=50_000)]),
+    # Here the leading dense components are noise, and the default has to keep half of them.
+    "default noise": (default_call, [MAPS]),
     "peers": (beside_peers, [HALF_MAPS]),
     "large chunks": (beside_peers, [LARGE_CHUNKS]),
     "documents": (documents, [DOCUMENTS]),
