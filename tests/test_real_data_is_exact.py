@@ -1,5 +1,7 @@
 """Real files, as they are, against a float64 calculation from another reader's values."""
 
+import warnings
+
 import anndata
 import netCDF4
 import numpy as np
@@ -64,11 +66,9 @@ def test_one_data_set_in_three_formats(real_data, variable):
         ("zarr/10x_pbmc68k_reduced.zarr.zip", "singlecell/10x_pbmc68k_reduced.h5ad"),
     ],
 )
-@pytest.mark.filterwarnings(
-    "ignore:::anndata", "ignore:Moving element", "ignore:Element .* without encoding"
-)
 def test_anndata(real_data, name, twin):
-    adata = anndata.read_h5ad(real_data / (twin or name))
+    with warnings.catch_warnings(action="ignore"):  # about the file's early format
+        adata = anndata.read_h5ad(real_data / (twin or name))
     result = spca.fit(real_data / name, **FIT)
     assert_exact(result, adata.X)
     assert result.feature.values.tolist() == adata.var_names.tolist()
