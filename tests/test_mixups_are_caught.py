@@ -63,6 +63,12 @@ def test_an_expression_does_not_make_data_of_a_fill_value(tmp_path):
     assert_covariance(spca.covariance(sst[:50]), ocean()[:50], 2e-6)
 
 
+def test_the_remedy_gives_every_digit_of_the_fill_value(tmp_path):
+    path = stored(tmp_path / "x.zarr", planted(dtype="int32"), (50, 24), fill_value=-2147483647)
+    with refused(r"data != -2147483647\)"):
+        spca.covariance(da.from_zarr(path)[:50])
+
+
 def test_a_fill_value_that_xarray_masks_needs_no_option(tmp_path):
     options = {"encoding": {"_FillValue": -999}, "zarr_format": 2}
     path = stored(tmp_path / "x.zarr", ocean(), (40, 5, 6), **options)

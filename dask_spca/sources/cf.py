@@ -34,10 +34,11 @@ def decoding(field: Field, fill_value: Any) -> Decoding:
             logger.info("Treating the zarr fill value %s as missing", field.store_fill)
     for fill in field.unmasked_fills:
         if fill_value == "auto" and fill not in values:
+            exact = str(fill).removesuffix(".0")  # rounded, it would mask nothing
             raise InputError(
-                f"This lazy array is computed from a zarr array whose fill value, {fill:g}, is not "
+                f"This lazy array is computed from a zarr array whose fill value, {exact}, is not "
                 "masked, so missing values would count as data. Start from "
-                f"data.where(data != {fill:g}) and pass fill_value=None, which alone is enough if "
+                f"data.where(data != {exact}) and pass fill_value=None, which alone is enough if "
                 "none are missing."
             )
     return Decoding(
