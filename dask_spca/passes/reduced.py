@@ -32,6 +32,7 @@ from ..moments.sketch import (
 )
 from ..scratch import Scratch
 from ..solver import extend_model
+from ..solver.operators import gram
 from ..table import InMemory, Table
 from .resources import Resources
 from .run import Blocks, Runner
@@ -250,15 +251,10 @@ def _in_range(sizes: Floats) -> bool:
 def _orthonormal(vectors: Floats) -> Floats:
     """A basis of the same span, made in place. The small Gram matrix spares a QR's copies."""
     for _ in range(2):  # the second round repairs what the first lost to rounding
-        pieces = [piece for _, piece in row_pieces(vectors, _CACHED_ROWS)]
-        gram = np.zeros((vectors.shape[1],) * 2)
-        for piece in pieces:
-            exact = piece.astype(np.float64, copy=False)
-            gram += exact.T @ exact
-        values, rotation = np.linalg.eigh(gram)
+        values, rotation = np.linalg.eigh(gram(vectors))
         kept = values > values.max(initial=0) * 1e-14
         mix = rotation[:, kept] / np.sqrt(values[kept])
-        for piece in pieces:
+        for _, piece in row_pieces(vectors, _CACHED_ROWS):
             piece[:, : mix.shape[1]] = piece @ mix
         vectors = vectors[:, : mix.shape[1]]
         if values[kept].min(initial=np.inf) > values.max(initial=0) * 1e-6:

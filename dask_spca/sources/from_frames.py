@@ -11,6 +11,7 @@ import xarray as xr
 
 from ..errors import InputError
 from ..extras import require
+from ..options import ReadOptions
 from .found import Coordinates, Found, Wanted, listing
 from .from_arrays import any_array
 
@@ -59,17 +60,16 @@ def from_frame(frame: Any, wanted: Wanted, features: Any, count_by_index: bool =
     return Found([replace(any_array(values), dims=("sample", "feature"))], coordinates)
 
 
-def from_parquet(path: Any, wanted: Wanted, features: Any, storage_options: Any) -> Found:
+def from_parquet(path: Any, local_files: list[Path], wanted: Wanted, options: ReadOptions) -> Found:
     parquet = require("pyarrow.parquet", "tables", "Reading Parquet")
     import dask.dataframe
 
-    if not isinstance(path, str):
-        files = path if isinstance(path, list) else parquet_files(path)
-        _require_same_columns({file: set(parquet.read_schema(file).names) for file in files})
+    _require_same_columns({file: set(parquet.read_schema(file).names) for file in local_files})
+    storage_options = None if local_files else options.storage_options
     frame = dask.dataframe.read_parquet(path, storage_options=storage_options)
     # The index gives the lengths without reading a column, but tuning would join its partitions.
     with dask.config.set({"optimization.tune.active": False}):
-        return from_frame(frame, wanted, features, count_by_index=True)
+        return from_frame(frame, wanted, options.features, count_by_index=True)
 
 
 def parquet_files(folder: Path) -> list[Path]:

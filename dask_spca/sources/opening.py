@@ -96,12 +96,12 @@ def _at_place(place: Path | str, options: ReadOptions, wanted: Wanted) -> Found:
         )
     if isinstance(place, str):
         if set(suffixes) & set(PARQUET):
-            return from_parquet(place, wanted, options.features, options.storage_options)
+            return from_parquet(place, [], wanted, options)
         return _in_zarr(open_node(place, options.storage_options), wanted)
     if not place.is_dir():
         return _in_files(paths, options, wanted)
-    if not is_zarr(place) and parquet_files(place):
-        return from_parquet(place, wanted, options.features, None)
+    if not is_zarr(place) and (files := parquet_files(place)):
+        return from_parquet(place, files, wanted, options)
     return _in_zarr(open_node(place), wanted)
 
 
@@ -120,7 +120,7 @@ def _by_signature(paths: list[Path], options: ReadOptions, wanted: Wanted) -> Fo
     if signatures <= set(_NETCDF_SIGNATURES):
         return from_netcdf(paths, wanted, options.fill_value)
     if signatures == {b"PAR"}:
-        return from_parquet(paths, wanted, options.features, None)
+        return from_parquet(paths, paths, wanted, options)
     if single and signatures == {b"\x93NU"}:
         return from_npy(first)
     if first.suffix == ".npz":
