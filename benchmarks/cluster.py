@@ -47,7 +47,7 @@ def fit(path, workers=0, worker_memory="auto", checkpoint=False, latency=None, *
 
 
 def _cluster(workers, memory):
-    from dask_spca.passes.local_cluster import local_cluster
+    from dask_spca.passes.running.local_cluster import local_cluster
 
     client = _UNTIL_EXIT.enter_context(local_cluster(workers, memory))
     atexit.register(_UNTIL_EXIT.close)  # now, so that it runs before distributed's own handlers

@@ -16,7 +16,8 @@ import zarr
 from harness import machine, print_table
 
 import dask_spca as spca
-from dask_spca.solver import Dense, SolverOptions, solve
+from dask_spca.options import SolverOptions
+from dask_spca.solver import Dense, solve
 
 N_COMPONENTS = 5
 # Each peer's penalty is the size that this share of the dense components' entries exceeds.

@@ -3,17 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import ConvergenceWarning, InputError
-from .version import __version__
+from dask_spca._util.version import __version__
+from dask_spca.errors import ConvergenceWarning, InputError
 
 if TYPE_CHECKING:
-    from . import plot
-    from .api import covariance, fit, path, plan
-    from .covariances import Covariance
-    from .estimator import SparsePCA as SparsePCA
-    from .export import annotate, top_features
-    from .projection import transform
-    from .reconstruction import inverse_transform
+    from dask_spca.api import covariance, fit, path, plan
+    from dask_spca.estimator import SparsePCA as SparsePCA
+    from dask_spca.results import plot
+    from dask_spca.results.export import annotate, top_features
+    from dask_spca.results.inverse_transform import inverse_transform
+    from dask_spca.results.transform import transform
+    from dask_spca.streaming.covariance import Covariance
 
 # SparsePCA is left out, since `import *` would then need scikit-learn.
 __all__ = [
@@ -34,22 +34,22 @@ __all__ = [
 
 # Loaded on first use, so that `dask-spca --help` is quick and the extras stay optional.
 _HOMES = {
-    "Covariance": "covariances",
+    "Covariance": "streaming.covariance",
     "SparsePCA": "estimator",
-    "annotate": "export",
+    "annotate": "results.export",
     "covariance": "api",
     "fit": "api",
-    "inverse_transform": "reconstruction",
+    "inverse_transform": "results.inverse_transform",
     "path": "api",
     "plan": "api",
-    "top_features": "export",
-    "transform": "projection",
+    "top_features": "results.export",
+    "transform": "results.transform",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name == "plot":
-        return import_module(".plot", __name__)
+        return import_module(".results.plot", __name__)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f".{_HOMES[name]}", __name__), name)

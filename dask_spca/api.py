@@ -3,102 +3,158 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from .analysis import Request, Solution, require_samples, solve_by_passes, solve_moments
-from .covariance_store import is_saved_covariance
-from .covariances import Covariance, read_covariance
-from .errors import ConvergenceWarning, InputError
-from .options import ReadOptions, RunOptions, Scaling, require_choice, split_options
-from .passes.planner import Method, Plan
-from .reading import full_moments, plan_for, planned
-from .result import build, require_free_names
-from .solver import SolverOptions
-from .sources import Labels, Source, open_source
-from .sources.opening import opening
-from .sources.weighting import weights
+from dask_spca.errors import ConvergenceWarning, InputError
+from dask_spca.fitting.analysis import (
+    Request,
+    Solution,
+    require_samples,
+    solve_by_passes,
+    solve_moments,
+)
+from dask_spca.fitting.planned import full_moments, plan_for, planned
+from dask_spca.inputs import Source, open_source
+from dask_spca.inputs.opening import opening
+from dask_spca.labels import Labels
+from dask_spca.labels.weighting import weights
+from dask_spca.options import (
+    CovarianceOptions,
+    FitOptions,
+    ReadOptions,
+    Scaling,
+    SolverOptions,
+    takes,
+)
+from dask_spca.passes.planning.planner import Plan
+from dask_spca.results.result import build, require_free_names
+from dask_spca.streaming.covariance import Covariance, read_covariance
+from dask_spca.streaming.store import is_saved_covariance
 
-_FIT_OPTIONS = (ReadOptions, RunOptions, Scaling, SolverOptions)
 
-
-def fit(data: Any, *, method: Method = "auto", **options: Any) -> xr.Dataset:
-    """Sparse principal components of `data`, as a labelled Dataset.
+@takes(FitOptions)
+def fit(data: Any, **options: Any) -> xr.Dataset:
+    """Sparse principal components of `data`.
 
     Parameters
     ----------
     data
         A path or URL (zarr, netCDF, Parquet, .h5ad, .npy), an xarray, dask, NumPy, SciPy, pandas
         or AnnData object, or a `Covariance`, for which no data is read.
-    n_components : int, default 2
-    n_nonzero : int, fraction, or one per component
-        Non-zero loadings per component.
-    l0, l1, l2 : float, or one per component
-        Penalty weights, instead of `n_nonzero`.
-    keep_variance : float, default 0.5 if no sparsity is given
-        Use as few features as keep this share of what a dense component would add.
-    center, standardize : bool, default True and False
-    weights : DataArray or "coslat"
-    nonnegative, disjoint : bool, default False
-    variables, sample_dims, features, feature_names
-        Which arrays, which of their dimensions are samples, which features, and their names.
-    missing : "raise", "mean" or "drop_features"
-        For gaps. Features and samples without any value are always left out.
-    method : "auto", "covariance" or "reduced"
-    memory_limit : bytes or a size such as "4GB", per process
-    fill_value, precision, storage_options, checkpoint, progress, device
-    refine, max_iter, tol, random_state
-        See docs/options.md.
+    {options}
+
+    Returns
+    -------
+    xarray.Dataset
+        `loadings` on the input's own grid, with each component's `n_nonzero`,
+        `explained_variance` and `reconstruction_ratio`. docs/result.md lists the rest.
+
+    Examples
+    --------
+    >>> data = [[1, 2, 0.1], [2, 4, 0.3], [3, 6, 0.2], [4, 8, 0.1]]
+    >>> fit(data, n_components=1, n_nonzero=2).loadings.values.round(3)
+    array([[0.447, 0.894, 0.   ]])
     """
-    return _fit("fit", data, method, None, options)
+    return _fit(data, FitOptions.given_to("fit", options), None)
 
 
-def path(
-    data: Any, budgets: Sequence[float], *, method: Method = "auto", **options: Any
-) -> xr.Dataset:
-    """One fit for each of `budgets` non-zero loadings, along a dimension `budget`.
+@takes(FitOptions)
+def path(data: Any, budgets: Sequence[float], **options: Any) -> xr.Dataset:
+    """One fit for each of several sparsities. They share their reading and start from each other.
 
-    The fits share their reading and start from each other. The options are those of `fit`.
+    Parameters
+    ----------
+    data
+        As for `fit`.
+    budgets
+        The values of `n_nonzero` to fit. No other sparsity may be given.
+    {options}
+
+    Returns
+    -------
+    xarray.Dataset
+        The results along a dimension `budget`. `result.sel(budget=...)` is an ordinary one.
+
+    Examples
+    --------
+    >>> data = [[1, 2, 0.1], [2, 4, 0.3], [3, 6, 0.2], [4, 8, 0.1]]
+    >>> path(data, [1, 2], n_components=1).explained_variance_ratio.values.round(2)
+    array([[0.8],
+           [1. ]])
     """
-    return _fit("path", data, method, budgets if budgets is not None else (), options)
+    return _fit(data, FitOptions.given_to("path", options), () if budgets is None else budgets)
 
 
+@takes(CovarianceOptions)
 def covariance(data: Any, **options: Any) -> Covariance:
-    """The covariance of `data`, from one pass. The options are the reading ones of `fit`."""
-    read, run = split_options("covariance", options, ReadOptions, RunOptions)
-    return read_covariance(open_source(data, read), read, run)
+    """The covariance of `data`, from one pass.
+
+    Parameters
+    ----------
+    data
+        As for `fit`.
+    {options}
+
+    Returns
+    -------
+    Covariance
+        It can be fitted any number of times, updated, merged and saved.
+
+    Examples
+    --------
+    >>> covariance([[0, 1], [2, 5]]).matrix.values
+    array([[2., 4.],
+           [4., 8.]])
+    """
+    asked = CovarianceOptions.given_to("covariance", options)
+    return read_covariance(open_source(data, asked), asked)
 
 
-def plan(data: Any, *, method: Method = "auto", **options: Any) -> Plan:
-    """The route, passes, bytes and memory that `fit` would take, from metadata alone."""
-    require_choice("method", method, get_args(Method))
-    read, run, _, solving = split_options("plan", options, *_FIT_OPTIONS)
-    return plan_for(open_source(data, read), read.missing, run, method, solving.count)
+@takes(FitOptions)
+def plan(data: Any, **options: Any) -> Plan:
+    """What `fit` would take with the same arguments, from metadata alone.
+
+    Parameters
+    ----------
+    data
+        As for `fit`.
+    {options}
+
+    Returns
+    -------
+    Plan
+        Its `method`, `passes`, `bytes_to_read` and `peak_memory`. Print it for a summary.
+
+    Examples
+    --------
+    >>> plan([[0.0, 1.0], [2.0, 5.0]]).bytes_to_read
+    32
+    """
+    asked = FitOptions.given_to("plan", options)
+    return plan_for(open_source(data, asked), asked, asked.method, asked.count)
 
 
-def _fit(
-    caller: str, data: Any, method: Method, budgets: Any, options: dict[str, Any]
-) -> xr.Dataset:
-    require_choice("method", method, get_args(Method))
-    read, run, scaling, solving = split_options(caller, options, *_FIT_OPTIONS)
+def _fit(data: Any, options: FitOptions, budgets: Any) -> xr.Dataset:
+    scaling, solving = options.only(Scaling), options.only(SolverOptions)
     fits = [solving] if budgets is None else solving.for_budgets(budgets)
     with opening(data):
-        saved = is_saved_covariance(data, read.storage_options)
+        saved = is_saved_covariance(data, options.storage_options)
     if saved:
-        data = Covariance.load(data, storage_options=read.storage_options)
+        data = Covariance.load(data, storage_options=options.storage_options)
     if isinstance(data, Covariance):
-        _require_nothing_to_read(options, method)
+        _require_nothing_to_read(options)
         labels, reading = data.labels, data.reading or ReadOptions().lasting()
         for each in fits:
             each.check(len(data.moments.means.mean))
         solution = solve_moments(_request(labels, scaling, fits), data.moments, data.precision, 0)
         solution = replace(solution, samples_known=data.samples_known)
     else:
-        source = open_source(data, read)
-        labels, reading = source.labels, read.lasting()
-        solution = _read_and_solve(source, _request(labels, scaling, fits), read, run, method)
+        source = open_source(data, options)
+        labels, reading = source.labels, options.lasting()
+        solution = _read_and_solve(source, _request(labels, scaling, fits), options)
     _warn_unless_converged(solution)
     weighting = scaling.weights if isinstance(scaling.weights, str | None) else "given"
     record = {
@@ -118,9 +174,7 @@ def _request(labels: Labels, scaling: Scaling, fits: list[SolverOptions]) -> Req
     return Request(labels, scaling, weights(labels, scaling.weights), fits)
 
 
-def _read_and_solve(
-    source: Source, request: Request, read: ReadOptions, run: RunOptions, method: Method
-) -> Solution:
+def _read_and_solve(source: Source, request: Request, options: FitOptions) -> Solution:
     table, count = source.table, request.fits[0].count
     require_samples(table.n_rows)
     for each in request.fits:
@@ -131,27 +185,26 @@ def _read_and_solve(
             "direction(s). Lower n_components."
         )
     question = [request.fits, request.weights, request.scaling.center, request.scaling.standardize]
-    with planned(source, read.missing, run, method, count * len(request.fits), question) as (
+    with planned(source, options, options.method, count * len(request.fits), question) as (
         runner,
         chosen,
     ):
         if chosen.method == "reduced":
-            return solve_by_passes(request, runner, chosen, read.missing)
+            return solve_by_passes(request, runner, chosen, options.missing)
         return solve_moments(
-            request, full_moments(source, runner, read.missing), table.dtype.name, 1
+            request, full_moments(source, runner, options.missing), table.dtype.name, 1
         )
 
 
-def _require_nothing_to_read(options: dict[str, Any], method: Method) -> None:
-    defaults = vars(ReadOptions())
-    for name, default in defaults.items():
-        value = options.get(name, default)
+def _require_nothing_to_read(options: FitOptions) -> None:
+    for name, default in vars(ReadOptions()).items():
+        value = getattr(options, name)
         if name != "storage_options" and not (type(value) is type(default) and value == default):
             raise InputError(
                 f"{name} has no effect on a Covariance, whose data has been read. Pass it to "
                 "covariance()."
             )
-    if method == "reduced":
+    if options.method == "reduced":
         raise InputError(
             "method='reduced' needs the data, but this is a full Covariance. Leave out method."
         )

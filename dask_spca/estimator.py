@@ -1,6 +1,6 @@
 """`SparsePCA`: `fit` and `transform` as a scikit-learn transformer."""
 
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,19 +11,25 @@ import zarr
 from dask.base import compute, is_dask_collection
 from zarr.abc.store import Store
 
-from . import api
-from .arrays import Floats
-from .covariances import Covariance
-from .errors import InputError
-from .extras import require
-from .files import as_place
-from .options import ReadOptions, RunOptions, Scaling, split_options
-from .passes.planner import Method
-from .projection import transform
-from .reconstruction import inverse_transform
-from .result import Model
-from .solver import SolverOptions, explain
-from .sources import Labels
+from dask_spca import api
+from dask_spca._util.arrays import Floats
+from dask_spca._util.extras import require
+from dask_spca._util.files import as_place
+from dask_spca.errors import InputError
+from dask_spca.labels import Labels
+from dask_spca.options import (
+    CovarianceOptions,
+    FitOptions,
+    Method,
+    Options,
+    Scaling,
+    SolverOptions,
+)
+from dask_spca.results.inverse_transform import inverse_transform
+from dask_spca.results.result import Result
+from dask_spca.results.transform import transform
+from dask_spca.solver import explain
+from dask_spca.streaming.covariance import Covariance
 
 require("sklearn", "sklearn", "SparsePCA")
 
@@ -81,19 +87,19 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the components of `X`: data of any kind, or a `Covariance`."""
         data = self._checked(X, reset=True, least_samples=2)
-        reading, solving = self._options(ReadOptions, RunOptions), self._solving_options()
+        reading, solving = self._options(CovarianceOptions), self._solving_options()
         if not isinstance(data, Covariance) and self._keeps_covariance(data, reading | solving):
             data = api.covariance(data, **reading)
         kept = data if isinstance(data, Covariance) else None
         self.result_ = api.fit(data, method=self.method, **solving, **({} if kept else reading))
         self._covariance = kept
-        return self._named_by(self._model.labels)
+        return self._named_by(self._fitted.labels)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add samples, exactly. The components are solved for when they are next needed."""
         first, solving = not self.__sklearn_is_fitted__(), self._solving_options()
-        split_options("SparsePCA", solving, Scaling, SolverOptions)
-        data, reading = self._checked(X, reset=first), self._options(ReadOptions, RunOptions)
+        FitOptions(**solving)  # a bad option should fail now, not when it is first needed
+        data, reading = self._checked(X, reset=first), self._options(CovarianceOptions)
         if first:
             self._covariance = api.covariance(data, **reading)
         elif self._covariance is None:
@@ -141,11 +147,11 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     @property
     def components_(self) -> Floats:
-        return np.nan_to_num(self._model.flat("loadings"))
+        return np.nan_to_num(self._fitted.flat("loadings"))
 
     @property
     def mean_(self) -> Floats:
-        return self._model.flat("feature_mean")
+        return self._fitted.flat("feature_mean")
 
     @property
     def explained_variance_(self) -> Floats:
@@ -166,8 +172,8 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     _n_features_out = n_components_
 
     @property
-    def _model(self) -> Model:
-        return Model.of(self.result_)
+    def _fitted(self) -> Result:
+        return Result.of(self.result_)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_covariance")
@@ -178,8 +184,8 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         tags.input_tags.allow_nan = self.missing != "raise"
         return tags
 
-    def _options(self, *kinds: Any) -> dict[str, Any]:
-        names = {field.name for kind in kinds for field in fields(kind)}
+    def _options(self, *groups: type[Options]) -> dict[str, Any]:
+        names = {option.name for group in groups for option in group.declared()}
         return {name: value for name, value in self.get_params(deep=False).items() if name in names}
 
     def _solving_options(self) -> dict[str, Any]:

@@ -6,7 +6,8 @@ X1..X4 measure a factor V1, X5..X8 a factor V2, and X9 and X10 a mixture of the 
 import numpy as np
 
 import dask_spca as spca
-from dask_spca.solver import Dense, SolverOptions
+from dask_spca.options import SolverOptions
+from dask_spca.solver import Dense
 from dask_spca.solver.power import Penalty, evaluate, step
 from dask_spca.solver.settings import Settings
 
@@ -41,7 +42,7 @@ def iterations(options, count=100):
     `fit` races many starts and looks ahead, so its `n_iter` is not the method's own count.
     """
     asked = SolverOptions(**options)
-    operator, rule = Dense(exact_covariance(), np.ones(10)), Penalty(*asked.weights()[0])
+    operator, rule = Dense(exact_covariance(), np.ones(10)), Penalty(*asked.penalties()[0])
     settings = Settings.of(asked, np.finfo(float).eps)
     starts = np.random.default_rng(0).standard_normal((count, 10))
     now = evaluate(operator, rule, starts / np.linalg.norm(starts, axis=1, keepdims=True))

@@ -231,7 +231,7 @@ def test_an_interruption_leaves_nothing(refused, monkeypatch):
     def interrupt(path):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("dask_spca.files.flush", interrupt)
+    monkeypatch.setattr("dask_spca._util.files.flush", interrupt)
     refused("fit sst.zarr -o result.zarr", "interrupted")
 
 

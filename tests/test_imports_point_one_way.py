@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 from importlib.util import resolve_name
@@ -12,6 +13,24 @@ import pytest
 import dask_spca
 
 ROOT = Path(dask_spca.__file__).parent
+LAYERS = [
+    "__main__",
+    "cli",
+    "estimator",
+    "api",
+    "streaming",
+    "results",
+    "fitting",
+    "inputs",
+    "labels",
+    "passes",
+    "table",
+    "reductions",
+    "solver",
+    "options",
+    "_util",
+    "errors",
+]
 EXTRAS = {"anndata", "h5py", "matplotlib", "netCDF4", "numba", "pyarrow", "sklearn"}
 
 
@@ -48,23 +67,33 @@ def used_by(layer):
     return set(map(layer_of, names)) - {layer}
 
 
-def test_neither_modules_nor_layers_form_a_cycle():
+def test_a_folder_imports_only_those_below_it():
+    assert set(map(layer_of, IMPORTS)) == {"dask_spca", *LAYERS}
+    for position, layer in enumerate(LAYERS):
+        assert used_by(layer) & {"dask_spca", *LAYERS[:position]} == set(), layer
+    assert "solver" in used_by("fitting")
+    assert len(list(ROOT.glob("*.py"))) <= 6
+
+
+def test_the_architecture_page_lists_the_folders_in_that_order():
+    page = (Path(__file__).parents[1] / "docs/architecture.md").read_text()
+    assert re.findall(r"(?m)^\| `(\w+)(?:/|\.py)` \|", page) == LAYERS
+
+
+def test_no_modules_form_a_cycle():
     modules = {module: set(map(module_of, names)) - {module} for module, names in IMPORTS.items()}
-    layers = {layer: used_by(layer) for layer in map(layer_of, IMPORTS)}
-    assert "dask_spca.result" in modules["dask_spca.api"]
-    assert "solver" in layers["api"]
-    for graph in (modules, layers):
-        graphlib.TopologicalSorter(graph).prepare()
+    assert "dask_spca.results.result" in modules["dask_spca.api"]
+    graphlib.TopologicalSorter(modules).prepare()
 
 
 @pytest.mark.parametrize(
     ("layer", "unknown"),
     [
-        ("solver", {"dask", "distributed", "xarray", "zarr", "pandas", "table", "moments"}),
-        ("moments", {"dask", "distributed", "xarray", "zarr", "pandas", "table", "solver"}),
-        ("table", {"xarray", "pandas", "moments", "solver", "sources"}),
-        ("passes", {"xarray", "pandas", "sources"}),
-        ("sources", {"passes", "solver"}),
+        ("solver", {"dask", "distributed", "xarray", "zarr", "pandas"}),
+        ("reductions", {"dask", "distributed", "xarray", "zarr", "pandas", "solver"}),
+        ("table", {"xarray", "pandas", "reductions", "solver"}),
+        ("passes", {"xarray", "pandas"}),
+        ("inputs", {"passes", "solver"}),
     ],
 )
 def test_what_a_layer_does_not_know(layer, unknown):

@@ -17,8 +17,8 @@ import zarr
 from helpers import assert_covariance, assert_exact, ocean, planted, stored, supports
 
 import dask_spca as spca
+from dask_spca.inputs import open_source
 from dask_spca.options import ReadOptions
-from dask_spca.sources import open_source
 from dask_spca.table.zarr_storage import ZarrStorage
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")

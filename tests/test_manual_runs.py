@@ -4,7 +4,6 @@ import re
 import shlex
 import subprocess
 import sys
-from dataclasses import fields
 from pathlib import Path
 
 import anndata
@@ -15,9 +14,9 @@ import pytest
 import xarray as xr
 from helpers import planted
 
-from dask_spca.api import _FIT_OPTIONS
 from dask_spca.cli import main
-from dask_spca.result import SCHEMA
+from dask_spca.options import FitOptions
+from dask_spca.results.result import SCHEMA
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -74,7 +73,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_option_and_variable_is_in_the_manual():
-    options = [field.name for kind in _FIT_OPTIONS for field in fields(kind)]
+    options = [option.name for option in FitOptions.declared()]
     for page, names in (("options", options), ("result", SCHEMA)):
         text = (ROOT / f"docs/{page}.md").read_text()
         assert [name for name in names if f"`{name}`" not in text] == []

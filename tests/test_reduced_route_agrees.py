@@ -11,7 +11,7 @@ import xarray as xr
 from helpers import CountingStore, assert_exact, assert_same_fit, planted, stored, supports
 
 import dask_spca as spca
-from dask_spca.passes import planner, schedule
+from dask_spca.passes.planning import planner, schedule
 from dask_spca.solver import reduced
 
 WIDE = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/datasets.py"))["WIDE"]

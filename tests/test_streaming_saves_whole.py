@@ -14,7 +14,7 @@ import zarr
 from helpers import assert_covariance, ocean, planted, stored
 
 import dask_spca as spca
-from dask_spca import covariance_store
+from dask_spca.streaming import store
 
 # Runs the command until the Nth file is put in place or deleted, or until a file grows too large.
 DOOMED = """
@@ -148,14 +148,14 @@ def test_it_is_whole_at_every_step_of_being_replaced(saved, monkeypatch):
 
 
 def test_a_reader_that_is_overtaken_by_a_writer_gets_the_newer_one(saved, monkeypatch):
-    read_state, newer = covariance_store._read_state, [spca.covariance(planted())]
+    read_state, newer = store._read_state, [spca.covariance(planted())]
 
     def overtaken(state):
         if newer:
             newer.pop().save(saved, overwrite=True)
         return read_state(state)
 
-    monkeypatch.setattr(covariance_store, "_read_state", overtaken)
+    monkeypatch.setattr(store, "_read_state", overtaken)
     assert_covariance(spca.Covariance.load(saved), planted(), 1e-12)
 
 

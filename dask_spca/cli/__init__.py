@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from ..errors import InputError
-from ..text import printable
-from .arguments import parser
+from dask_spca._util.text import printable
+from dask_spca.cli.arguments import parser
+from dask_spca.errors import InputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,7 +33,7 @@ def _load_commands() -> Callable[[str, dict[str, Any]], None]:
     # Modules are never garbage, and searching them for it slows both start-up and exit.
     gc.disable()
     try:
-        from .commands import run
+        from dask_spca.cli.commands import run
     finally:
         gc.freeze()
         gc.enable()

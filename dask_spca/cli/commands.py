@@ -1,6 +1,5 @@
 """What each command does: a call to the library, a file written, a table printed."""
 
-import re
 import sys
 import tempfile
 import warnings
@@ -11,33 +10,33 @@ from typing import Any
 
 import xarray as xr
 
-from .. import api
-from ..covariances import Covariance
-from ..errors import InputError
-from ..extras import require
-from ..files import replaced_atomically, require_apart, require_writable
-from ..passes.local_cluster import local_cluster
-from ..projection import transform
-from ..result import open_result
-from ..text import printable
-from .demo import PATCHES, write_demo_store
-from .report import print_result
+from dask_spca import api
+from dask_spca._util.extras import require
+from dask_spca._util.files import replaced_atomically, require_apart, require_writable
+from dask_spca._util.text import printable
+from dask_spca.cli.demo import PATCHES, write_demo_store
+from dask_spca.cli.report import print_result
+from dask_spca.errors import InputError
+from dask_spca.options import FitOptions
+from dask_spca.passes.running.local_cluster import local_cluster
+from dask_spca.results.result import open_result
+from dask_spca.results.transform import transform
+from dask_spca.streaming.covariance import Covariance
 
 Arguments = dict[str, Any]
 
 _NETCDF = (".nc", ".nc4", ".cdf")
 _OTHER_FORMATS = (".csv", ".tsv", ".txt", ".json", ".parquet", ".npy", ".h5ad", ".zip", ".png")
-_RANGE = re.compile(r"([^=]+)=(-?[\d.]*):(-?[\d.]*)")
 
 
 def run(command: str, arguments: Arguments) -> None:
     if "data" in arguments and len(arguments["data"]) == 1:
         (arguments["data"],) = arguments["data"]
-    for option in ("variables", "sample_dims"):
-        if option in arguments:
-            arguments[option] = [name for names in arguments[option] for name in names.split(",")]
-    if "features" in arguments:
-        arguments["features"] = _features(arguments["features"])
+    for option in FitOptions.declared():
+        if option.name in arguments:
+            arguments[option.name] = option.kind.from_flag(arguments[option.name])
+    if "budgets" in arguments:
+        arguments["budgets"] = [budget for group in arguments["budgets"] for budget in group]
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: print(
             f"dask-spca: warning: {printable(message)}", file=sys.stderr
@@ -95,7 +94,7 @@ def _plan(arguments: Arguments) -> None:
 def _show(arguments: Arguments) -> None:
     result = open_result(arguments["result"])
     if picture := _output(arguments):
-        from ..plot import save_summary
+        from dask_spca.results.plot import save_summary
 
         with replaced_atomically(picture) as temporary:
             save_summary(result, temporary, picture.suffix.lstrip(".").lower() or "png")
@@ -122,23 +121,6 @@ _COMMANDS = {
     "show": _show,
     "demo": _demo,
 }
-
-
-def _features(words: list[str]) -> Any:
-    ranges = [match for word in words if (match := _RANGE.fullmatch(word))]
-    if len(ranges) < len(words):
-        return words
-    if len({match[1] for match in ranges}) < len(ranges):
-        raise InputError(
-            "--features takes one range per coordinate. For more, use a mask in Python."
-        )
-    try:
-        return {
-            match[1]: slice(*(float(end) if end else None for end in match.groups()[1:]))
-            for match in ranges
-        }
-    except ValueError:
-        raise InputError("A range of features needs numbers, as in lat=-20:20.") from None
 
 
 def _output(arguments: Arguments) -> Path | None:

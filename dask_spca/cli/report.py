@@ -8,8 +8,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from ..result import Model
-from ..text import printable
+from dask_spca._util.text import printable
+from dask_spca.results.result import Result
 
 _SHOWN_LOADINGS = 3
 _NARROWEST = 100
@@ -19,8 +19,8 @@ def print_result(result: xr.Dataset) -> None:
     width = max(shutil.get_terminal_size().columns, _NARROWEST)
     console = Console(markup=False, emoji=False, highlight=False, width=width)
     is_path = "budget" in result.dims
-    model = Model.of(result.isel(budget=0) if is_path else result)
-    in_use = np.count_nonzero(~np.isnan(model.flat("feature_mean")))
+    fitted = Result.of(result.isel(budget=0) if is_path else result)
+    in_use = np.count_nonzero(~np.isnan(fitted.flat("feature_mean")))
     samples = (
         "a given matrix"
         if np.isnan(result["n_samples"])
@@ -28,7 +28,7 @@ def print_result(result: xr.Dataset) -> None:
     )
     passes = "1 pass" if result.attrs["n_passes"] == 1 else f"{result.attrs['n_passes']} passes"
     console.print(f"{in_use:,} features, {samples}; {result.attrs['method']} route, {passes}")
-    console.print(_path_table(result) if is_path else _fit_table(model))
+    console.print(_path_table(result) if is_path else _fit_table(fitted))
     if not result["converged"].all():
         console.print("* did not converge")
 
@@ -40,8 +40,8 @@ def _table(*headings: str) -> Table:
     return table
 
 
-def _fit_table(model: Model) -> Table:
-    result = model.dataset
+def _fit_table(fitted: Result) -> Table:
+    result = fitted.dataset
     table = _table(
         "component",
         "non-zeros",
@@ -52,11 +52,11 @@ def _fit_table(model: Model) -> Table:
     )
     table.add_column("largest loadings", overflow="fold")
     dense = np.cumsum(result["pca_variance_ratio"].values)
-    for i, (number, features, loadings) in enumerate(model.ranked()):
+    for i, (number, features, loadings) in enumerate(fitted.ranked()):
         row = result.isel(component=i)
         shares = row["explained_variance_ratio"], row["reconstruction_ratio"], dense[i]
         largest = zip(
-            loadings[:_SHOWN_LOADINGS], map(model.labels.describe, features), strict=False
+            loadings[:_SHOWN_LOADINGS], map(fitted.labels.describe, features), strict=False
         )
         table.add_row(
             f"{number}{'' if row['converged'] else '*'}",

@@ -4,7 +4,6 @@ from dask_spca.solver.components import Components, solve, solve_path
 from dask_spca.solver.eigen import leading_eigenvalues
 from dask_spca.solver.nystrom import extend_model
 from dask_spca.solver.operators import Dense, Factored, Operator, plus_outer
-from dask_spca.solver.options import SolverOptions
 from dask_spca.solver.reduced import Passes, Reduced, solve_reduced
 from dask_spca.solver.variance import Explained, explain
 
@@ -16,7 +15,6 @@ __all__ = [
     "Operator",
     "Passes",
     "Reduced",
-    "SolverOptions",
     "explain",
     "extend_model",
     "leading_eigenvalues",

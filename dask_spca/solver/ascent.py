@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dask_spca.arrays import Floats, Index, Mask
+from dask_spca._util.arrays import Floats, Index, Mask
 from dask_spca.solver.operators import Operator
 from dask_spca.solver.selection import largest, strength, unit
 from dask_spca.solver.settings import TINY, Settings, Status

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dask_spca.arrays import Floats, Index
+from dask_spca._util.arrays import Floats, Index
+from dask_spca.options import SolverOptions
 from dask_spca.solver.components import Problem
 from dask_spca.solver.eigen import descending_eigh
 from dask_spca.solver.model import Model
 from dask_spca.solver.operators import Factored, Operator, gram
-from dask_spca.solver.options import SolverOptions
 from dask_spca.solver.variance import decorrelate
 
 # Non-negative loadings need the features themselves, so beyond this many a sample stands in.

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from dask_spca.arrays import Floats, Index, Mask
+from dask_spca._util.arrays import Floats, Index, Mask
+from dask_spca.options import SolverOptions
 from dask_spca.solver.ascent import Limits
 from dask_spca.solver.deflation import Remainder
 from dask_spca.solver.operators import Operator
-from dask_spca.solver.options import SolverOptions
 from dask_spca.solver.power import Penalty
 from dask_spca.solver.recombination import recombined
 from dask_spca.solver.refinement import refine
@@ -166,7 +166,7 @@ def _next_component(
     if options.n_nonzero is not None:
         best = search.with_count(options.sizes(operator.size)[j])
     elif options.penalised:
-        best = search.with_penalty(Penalty(*options.weights()[j]))
+        best = search.with_penalty(Penalty(*options.penalties()[j]))
     else:
         most = ceiling([f.vector for f in earlier]) if ceiling else 0
         best = search.with_share(options.shares()[j], most)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dask_spca.arrays import Floats, Mask
+from dask_spca._util.arrays import Floats, Mask
 from dask_spca.errors import InputError
 from dask_spca.solver.operators import SMALL, Operator, Updated
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dask_spca.arrays import Floats
+from dask_spca._util.arrays import Floats
 from dask_spca.solver.operators import SMALL, Factored, Operator, gram
 from dask_spca.solver.selection import dots, unit
 from dask_spca.solver.settings import Status

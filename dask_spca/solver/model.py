@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dask_spca.arrays import Floats, Index
+from dask_spca._util.arrays import Floats, Index
 from dask_spca.solver.eigen import descending_eigh
 from dask_spca.solver.nystrom import extend_model
 from dask_spca.solver.operators import Dense, Factored, Operator, Ridged, gram

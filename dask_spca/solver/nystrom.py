@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dask_spca.arrays import Floats
+from dask_spca._util.arrays import Floats
 from dask_spca.solver.eigen import descending_eigh
 from dask_spca.solver.operators import blocks
 from dask_spca.solver.settings import TINY, rank_tolerance

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse
 
-from dask_spca.arrays import Floats, Index, Mask
+from dask_spca._util.arrays import Floats, Index, Mask
 from dask_spca.solver.settings import FLOAT64_SLACK, rank_tolerance
 
 # Up to this many features, a plain matrix is faster than any structure.

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from dask_spca.arrays import Floats, Index
+from dask_spca._util.arrays import Floats, Index
 from dask_spca.solver.operators import Operator
 from dask_spca.solver.selection import dots, largest, strength, unit
 from dask_spca.solver.settings import TINY, Settings, Status

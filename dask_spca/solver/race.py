@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dask_spca.arrays import Floats
+from dask_spca._util.arrays import Floats
 from dask_spca.solver.operators import Operator
 from dask_spca.solver.power import Count, Iterates, Rule, converge, step
 from dask_spca.solver.selection import varied, winner

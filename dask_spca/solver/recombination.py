@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dask_spca.arrays import Floats, Index, Mask
+from dask_spca._util.arrays import Floats, Index, Mask
 from dask_spca.solver.ascent import Limits
 from dask_spca.solver.operators import Operator
 from dask_spca.solver.selection import first_largest, oriented, ranking

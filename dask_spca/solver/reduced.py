@@ -5,11 +5,11 @@ from typing import Protocol
 
 import numpy as np
 
-from dask_spca.arrays import Floats, Index
+from dask_spca._util.arrays import Floats, Index
+from dask_spca.options import SolverOptions
 from dask_spca.solver.components import WARM_EFFORT, Components, smallest_first
 from dask_spca.solver.deflation import too_few_directions
 from dask_spca.solver.model import Model
-from dask_spca.solver.options import SolverOptions
 from dask_spca.solver.screening import Proposal, first_proposal, improved, solve_on, working_set
 from dask_spca.solver.selection import unit
 from dask_spca.solver.settings import TINY, rank_tolerance

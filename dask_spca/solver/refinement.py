@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dask_spca.arrays import Floats, Index
+from dask_spca._util.arrays import Floats, Index
 from dask_spca.solver.ascent import Limits, Solutions, ascend
 from dask_spca.solver.operators import Operator, spread
 from dask_spca.solver.selection import first_largest, largest, oriented, strength, varied

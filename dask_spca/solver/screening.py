@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dask_spca.arrays import Floats, Index, Mask
+from dask_spca._util.arrays import Floats, Index, Mask
+from dask_spca.options import SolverOptions
 from dask_spca.solver.ceiling import ModelCeiling
 from dask_spca.solver.components import WARM_EFFORT, Components, Problem
 from dask_spca.solver.model import Model
 from dask_spca.solver.operators import Operator, spread
-from dask_spca.solver.options import SolverOptions
 from dask_spca.solver.selection import largest, strength
 from dask_spca.solver.settings import ROUGH_TIE
 from dask_spca.solver.variance import adjusted_variance, decorrelate

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dask_spca.arrays import Floats
+from dask_spca._util.arrays import Floats
 from dask_spca.solver.ascent import Limits
 from dask_spca.solver.eigen import leading_pairs
 from dask_spca.solver.operators import Operator, spread

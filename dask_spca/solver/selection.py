@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dask_spca.arrays import Array, Floats, Index, Mask
+from dask_spca._util.arrays import Array, Floats, Index, Mask
 from dask_spca.solver.settings import FLOAT64_SLACK, TINY
 
 

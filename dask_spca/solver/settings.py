@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dask_spca.solver.options import SolverOptions
+from dask_spca.options import SolverOptions
 
 # What float64 sums and the solver's own arithmetic may lose, whatever the products' precision.
 FLOAT64_SLACK = 1e-12

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dask_spca.arrays import Floats, Index
+from dask_spca._util.arrays import Floats, Index
 from dask_spca.solver.eigen import descending_eigh, leading_pairs
 from dask_spca.solver.operators import Operator, blocks
 from dask_spca.solver.selection import dots, first_largest, largest, oriented, unit

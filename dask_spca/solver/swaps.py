@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dask_spca.arrays import Floats, Index
+from dask_spca._util.arrays import Floats, Index
 from dask_spca.solver.operators import Operator, spread
 from dask_spca.solver.power import Count, Iterates, evaluate, follow
 from dask_spca.solver.selection import dots, first_largest, largest, strength, unit, winner

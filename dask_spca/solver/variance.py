@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dask_spca.arrays import Floats
+from dask_spca._util.arrays import Floats
 from dask_spca.solver.operators import Operator
 
 

@@ -19,12 +19,12 @@ from dask.core import toposort
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
 
-from ..arrays import Array, Matrix
-from ..scratch import Scratch
-from .grid import Box, Grid, box_shape, overlap, within
-from .storage import Graph, Storage, is_sparse, read_only
-from .visibility import guarded, stored_arrays
-from .zarr_storage import ZarrStorage
+from dask_spca._util.arrays import Array, Matrix
+from dask_spca._util.scratch import Scratch
+from dask_spca.table.grid import Box, Grid, box_shape, overlap, within
+from dask_spca.table.storage import Graph, Storage, is_sparse, read_only
+from dask_spca.table.visibility import guarded, stored_arrays
+from dask_spca.table.zarr_storage import ZarrStorage
 
 _ASSUMED_ENTRIES_PER_ROW = 256  # a sparse dask array does not say how full it is
 _SHARED = object()

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Matrix
-from ..errors import InputError
-from ..scratch import Scratch
-from .storage import is_sparse
+from dask_spca._util.arrays import Matrix
+from dask_spca._util.scratch import Scratch
+from dask_spca.errors import InputError
+from dask_spca.table.storage import is_sparse
 
 
 @dataclass(frozen=True)

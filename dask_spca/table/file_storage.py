@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..scratch import Scratch
-from .grid import Box, Grid, box_shape
-from .storage import Storage
+from dask_spca._util.arrays import Array
+from dask_spca._util.scratch import Scratch
+from dask_spca.table.grid import Box, Grid, box_shape
+from dask_spca.table.storage import Storage
 
 _CONTIGUOUS_STEP = 2**16  # of a vector without chunks
 

@@ -9,7 +9,7 @@ from itertools import accumulate, product
 
 import numpy as np
 
-from ..arrays import Index
+from dask_spca._util.arrays import Index
 
 Box = tuple[slice, ...]
 

@@ -13,7 +13,7 @@ from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, StorePath, WrapperStore
 
-from ..errors import InputError
+from dask_spca.errors import InputError
 
 ATTEMPTS, FIRST_CONTACT_ATTEMPTS = 11, 5
 FIRST_DELAY = 0.05  # seconds; it doubles each time

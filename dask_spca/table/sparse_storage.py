@@ -3,10 +3,10 @@
 import copy
 import math
 
-from ..arrays import Matrix
-from ..scratch import Scratch
-from .grid import Box, Grid
-from .storage import Storage
+from dask_spca._util.arrays import Matrix
+from dask_spca._util.scratch import Scratch
+from dask_spca.table.grid import Box, Grid
+from dask_spca.table.storage import Storage
 
 _ENTRIES_PER_CHUNK = 2**22  # a read of this many spans enough stored chunks to waste little
 

@@ -10,9 +10,9 @@ import numpy as np
 from dask.task_spec import DataNode, GraphNode
 from dask.typing import Key
 
-from ..arrays import Matrix
-from ..scratch import Scratch
-from .grid import Box, Grid, within
+from dask_spca._util.arrays import Matrix
+from dask_spca._util.scratch import Scratch
+from dask_spca.table.grid import Box, Grid, within
 
 Graph = Mapping[Key, Any]
 

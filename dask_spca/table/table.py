@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from dask.task_spec import DataNode, GraphNode, Task
 
-from ..arrays import Floats, Index, Matrix
-from ..scratch import Scratch
-from .decoding import Decoding
-from .grid import Box, Grid, box_shape, flat_positions, shared_grid
-from .storage import Graph, InMemory, Storage, is_sparse
+from dask_spca._util.arrays import Floats, Index, Matrix
+from dask_spca._util.scratch import Scratch
+from dask_spca.table.decoding import Decoding
+from dask_spca.table.grid import Box, Grid, box_shape, flat_positions, shared_grid
+from dask_spca.table.storage import Graph, InMemory, Storage, is_sparse
 
 
 @dataclass(frozen=True)

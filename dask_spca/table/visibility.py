@@ -10,7 +10,7 @@ from dask.task_spec import DataNode, Task
 from dask.typing import Key
 from zarr.storage import FsspecStore, LocalStore
 
-from ..errors import InputError
+from dask_spca.errors import InputError
 
 
 def cannot_see(location: object) -> InputError:

@@ -17,12 +17,12 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, StorePath
 
-from ..arrays import Array
-from ..scratch import Scratch
-from .grid import Box, Grid, box_shape, overlap, within
-from .remote import RetryingStore, describe, fetch, without_secrets
-from .storage import REQUEST_BYTES, Storage
-from .visibility import cannot_see, local_folder, metadata_key, require_visible
+from dask_spca._util.arrays import Array
+from dask_spca._util.scratch import Scratch
+from dask_spca.table.grid import Box, Grid, box_shape, overlap, within
+from dask_spca.table.remote import RetryingStore, describe, fetch, without_secrets
+from dask_spca.table.storage import REQUEST_BYTES, Storage
+from dask_spca.table.visibility import cannot_see, local_folder, metadata_key, require_visible
 
 logger = logging.getLogger("dask_spca")
 

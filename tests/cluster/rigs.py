@@ -14,7 +14,7 @@ import numpy as np
 from helpers import planted, stored
 from web_server import WebServer
 
-from dask_spca import reading
+from dask_spca.fitting import planned as planning
 
 PATIENCE = 120  # seconds; only a failing test waits this long
 SPARSITY = {"n_components": 2, "n_nonzero": 4}
@@ -40,7 +40,7 @@ def route_store(folder, route):
 
 def small_tasks(n_tasks=N_TASKS):
     """Plan a small store as a huge one is planned: streamed by many tasks, a chunk at a time."""
-    make_plan = reading.make_plan
+    make_plan = planning.make_plan
 
     def planned(task, resources, method):
         plan, table = make_plan(task, resources, method), task.table
@@ -56,7 +56,7 @@ def small_tasks(n_tasks=N_TASKS):
         )
         return replace(plan, schedule=schedule, keep=False, exact=False, kept_bytes=0)
 
-    return mock.patch.object(reading, "make_plan", planned)
+    return mock.patch.object(planning, "make_plan", planned)
 
 
 def eventually(condition):

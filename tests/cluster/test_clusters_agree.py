@@ -32,7 +32,7 @@ from rigs import (
 from scipy import sparse
 
 import dask_spca as spca
-from dask_spca.passes import on_cluster
+from dask_spca.passes.running import on_cluster
 
 
 @pytest.fixture(scope="module")
@@ -265,7 +265,7 @@ def test_a_task_stays_small_with_a_billion_chunks(client, tmp_path, monkeypatch)
     def weigh(client, graph, tasks, collect):
         raise StopIteration(len(tasks), len(pickle.dumps((graph, tasks[-1]))))
 
-    monkeypatch.setattr("dask_spca.passes.run.run_on_cluster", weigh)
+    monkeypatch.setattr("dask_spca.passes.running.run.run_on_cluster", weigh)
     array = zarr.create_array(
         tmp_path / "x.zarr", shape=(10**10, 250), chunks=(10, 250), dtype="f4"
     )

@@ -11,8 +11,8 @@ from helpers import assert_exact
 from rigs import N_CHUNKS, PATIENCE, route_store, small_tasks
 
 import dask_spca as spca
-from dask_spca.passes.locally import run_locally
-from dask_spca.passes.resources import Resources
+from dask_spca.passes.planning.resources import Resources
+from dask_spca.passes.running.locally import run_locally
 
 
 @pytest.mark.parametrize("scheduler", ["synchronous", "threads"])

@@ -4,7 +4,8 @@ from itertools import combinations
 
 import numpy as np
 
-from dask_spca.solver import Dense, SolverOptions, solve
+from dask_spca.options import SolverOptions
+from dask_spca.solver import Dense, solve
 
 EPS = np.finfo(float).eps
 

@@ -4,14 +4,8 @@ import numpy as np
 import pytest
 from problems import EPS, adjusted, dense, factors, loadings_of, random_covariance, supports
 
-from dask_spca.solver import (
-    Dense,
-    Factored,
-    SolverOptions,
-    leading_eigenvalues,
-    plus_outer,
-    solve,
-)
+from dask_spca.options import SolverOptions
+from dask_spca.solver import Dense, Factored, leading_eigenvalues, plus_outer, solve
 
 KINDS = [
     {"n_nonzero": 6},

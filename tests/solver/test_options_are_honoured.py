@@ -17,7 +17,8 @@ from problems import (
 
 import dask_spca as spca
 from dask_spca.errors import ConvergenceWarning, InputError
-from dask_spca.solver import Dense, SolverOptions, solve, solve_path
+from dask_spca.options import SolverOptions
+from dask_spca.solver import Dense, solve, solve_path
 
 KINDS = [{"n_nonzero": 5}, {"n_nonzero": 45}, {"l1": 0.1, "l0": 0.005}, {"keep_variance": 0.6}]
 

@@ -7,7 +7,7 @@ import pytest
 from problems import EPS, cost, dense, random_covariance
 from scipy.optimize import minimize
 
-from dask_spca.solver import SolverOptions
+from dask_spca.options import SolverOptions
 from dask_spca.solver.power import Count, Penalty, Reach, converge, evaluate, step
 from dask_spca.solver.settings import Settings
 

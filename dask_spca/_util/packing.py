@@ -1,0 +1,40 @@
+"""Values as JSON and arrays, with no pickle: to save them, or to tell whether two are the same."""
+
+import hashlib
+import json
+from dataclasses import fields, is_dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dask_spca._util.arrays import Array
+
+
+def digest(value: Any) -> str:
+    arrays: dict[str, Array] = {}
+    found = hashlib.sha256(json.dumps(pack(value, arrays)).encode())
+    for array in arrays.values():
+        found.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return found.hexdigest()
+
+
+def pack(value: Any, arrays: dict[str, Array]) -> Any:
+    """JSON for a value, with its arrays moved to `arrays`. No pickle is involved."""
+    if isinstance(value, np.ndarray):
+        arrays[name := f"array_{len(arrays)}"] = value
+        return {"array": name}
+    if isinstance(value, range):
+        return {"range": [value.start, value.stop, value.step]}
+    if isinstance(value, tuple | list):
+        return [pack(item, arrays) for item in value]
+    if isinstance(value, dict):
+        return {"fields": {key: pack(item, arrays) for key, item in value.items()}}
+    if is_dataclass(value):
+        items = {field.name: getattr(value, field.name) for field in fields(value)}
+        return {"kind": type(value).__name__, **pack(items, arrays)}
+    if isinstance(value, partial):
+        return pack([value.func.__name__, value.args, value.keywords], arrays)
+    if isinstance(value, np.dtype):
+        return value.name
+    return value.item() if isinstance(value, np.generic) else value

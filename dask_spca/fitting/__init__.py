@@ -1,0 +1,1 @@
+"""The routes, which join passes over the data to the solver."""

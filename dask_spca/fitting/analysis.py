@@ -1,0 +1,206 @@
+"""Joins moments or passes to the solver, applying `center`, `standardize` and `weights`."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+
+from dask_spca._util.arrays import Floats, Index
+from dask_spca.errors import InputError
+from dask_spca.fitting.cross_products import CrossProducts, first_pass, load
+from dask_spca.labels import Labels
+from dask_spca.options import Scaling, SolverOptions
+from dask_spca.passes.planning.planner import Plan
+from dask_spca.passes.planning.resources import blas_threads
+from dask_spca.passes.running.run import Runner
+from dask_spca.reductions import Missing, Moments
+from dask_spca.reductions.sketch import Sketching
+from dask_spca.solver import (
+    Components,
+    Dense,
+    Factored,
+    Operator,
+    leading_eigenvalues,
+    plus_outer,
+    solve,
+    solve_path,
+    solve_reduced,
+)
+
+# A feature of weight 0 is scaled to this size. Its square underflows, so it has no variance and is
+# never selected, yet its covariance with the scores can still be read off the products.
+_NO_WEIGHT = 2.0**-600
+_SOLVED_ON_ONE_THREAD = 2048  # features
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to solve for: one fit, or one per budget of a path."""
+
+    labels: Labels
+    scaling: Scaling
+    weights: Floats  # the user's, for every feature
+    fits: Sequence[SolverOptions]
+
+
+@dataclass(frozen=True)
+class Features:
+    """The features in use, and how they enter the analysis."""
+
+    in_use: Index
+    n_samples: int
+    mean: Floats
+    weight: Floats
+    scale: Floats  # the weight, with a stand-in for 0
+    variance: Floats  # as analysed
+    uncentred: Floats | None  # v, where v v' turns the covariance into second moments
+
+    @classmethod
+    def of(
+        cls, request: Request, in_use: Index, n_samples: int, mean: Floats, squares: Floats
+    ) -> "Features":
+        require_samples(n_samples)
+        if not len(in_use):
+            raise InputError(
+                "Every feature has gaps, so none is left. Pass missing='mean' instead."
+            )
+        weight, variance = request.weights[in_use], squares.clip(0) / (n_samples - 1)
+        for bad, problem in (
+            (np.isnan(weight), "has data but its weight is NaN. Give it a weight"),
+            (
+                ~np.isfinite(variance),
+                "has a variance too large to compute. Rescale it, or set fill_value",
+            ),
+        ):
+            if bad.any():
+                raise InputError(
+                    f"The feature {request.labels.describe(int(in_use[bad.argmax()]))} {problem}."
+                )
+        if request.scaling.standardize:
+            weight = weight / np.sqrt(np.where(variance > 0, variance, 1))
+        size = np.hypot(np.sqrt(variance), mean)
+        scale = np.where(weight > 0, weight, _NO_WEIGHT / np.where(size > 0, size, 1))
+        variance, uncentred = variance * weight**2, None
+        if not request.scaling.center:
+            uncentred = mean * scale * np.sqrt(n_samples / (n_samples - 1))
+            variance += uncentred**2
+        return cls(in_use, n_samples, mean, weight, scale, variance, uncentred)
+
+    @property
+    def scatter_scale(self) -> Floats:
+        """D, where D Z'Z D is the covariance that is analysed."""
+        return np.asarray(self.scale / np.sqrt(self.n_samples - 1))
+
+    @property
+    def total_variance(self) -> float:
+        return float(self.variance.sum())
+
+
+@dataclass(frozen=True)
+class Solution:
+    features: Features
+    components: Sequence[Components]  # one per fit
+    products: Sequence[Floats]  # S L, for each
+    eigenvalues: Floats
+    method: str
+    n_passes: int
+    samples_known: bool = True
+
+
+def require_samples(n_samples: int) -> None:
+    if n_samples < 2:
+        raise InputError(
+            f"A covariance needs at least two samples with values, but there are {n_samples}. "
+            "Check the data and sample_dims."
+        )
+
+
+def solve_moments(request: Request, moments: Moments, precision: str, n_passes: int) -> Solution:
+    means, columns = moments.means, moments.columns
+    features = Features.of(
+        request, columns, means.n_samples, means.mean[columns], moments.scatter.diagonal()
+    )
+    operator = Dense(moments.scatter, features.scatter_scale)
+    # The solver's products are small, and BLAS threads only wait for each other on those.
+    with blas_threads(1) if len(columns) <= _SOLVED_ON_ONE_THREAD else nullcontext():
+        solved = _solve_exactly(request, features, operator, precision)
+    return Solution(features, *solved, "covariance", n_passes)
+
+
+def _solve_exactly(
+    request: Request, features: Features, operator: Operator, precision: str
+) -> tuple[list[Components], list[Floats], Floats]:
+    if features.uncentred is not None:
+        operator = plus_outer(operator, features.uncentred)
+    eps, (first, *others) = float(np.finfo(precision).eps), request.fits
+    fits = (
+        solve_path(operator, list(request.fits), eps) if others else [solve(operator, first, eps)]
+    )
+    products = [operator.product(fit.loadings) for fit in fits]
+    return fits, products, leading_eigenvalues(operator, first.count, eps)
+
+
+def solve_by_passes(request: Request, runner: Runner, plan: Plan, missing: Missing) -> Solution:
+    table, seed = runner.table, request.fits[0].random_state
+    unit, offset = table.packing()
+    if plan.keep:
+        runner = load(runner)
+    seed = int(np.random.default_rng(seed).integers(2**31))
+    how = Sketching(table.n_columns, 1 if plan.exact else plan.n_probes, seed, table.dtype, missing)
+    standardize = request.scaling.standardize
+    weights = np.nan_to_num(request.weights[table.features_of(np.arange(table.n_columns))])
+    scatter = first_pass(runner, how, weights if standardize else weights * unit, standardize)
+    means, used = scatter.spread.means.unpacked(unit, offset), scatter.in_use
+    squares = (scatter.spread.squares * unit**2)[used]
+    features = Features.of(
+        request, table.features_of(used), means.n_samples, means.mean[used], squares
+    )
+    scale = features.scatter_scale * unit[used]
+    if plan.exact:
+        factor = scatter.centred_data()
+        factor *= scale
+        operator = Factored(np.ascontiguousarray(factor.T))
+        return Solution(
+            features, *_solve_exactly(request, features, operator, table.dtype.name), "reduced", 1
+        )
+    passes = _Passes(scatter, features, scale, plan)
+    found = solve_reduced(passes, list(request.fits), float(np.finfo(table.dtype).eps))
+    n_passes = 1 if plan.keep else runner.count
+    return Solution(
+        features, found.components, found.products, found.eigenvalues, "reduced", n_passes
+    )
+
+
+class _Passes:
+    """The analysed covariance, as the solver's reduced route asks for it."""
+
+    def __init__(
+        self, scatter: CrossProducts, features: Features, scale: Floats, plan: Plan
+    ) -> None:
+        self._scatter, self._scale, self._uncentred = scatter, scale, features.uncentred
+        self.diagonal = features.variance
+        self.max_rank = 2 * plan.n_probes
+        self.max_subset = plan.working_set
+        self.max_probes = plan.n_probes // 2
+        self.dense_probes_cost_two = scatter.dense_probes_cost_two
+
+    @property
+    def count(self) -> int:
+        return self._scatter.runner.count
+
+    def first_model(self) -> Floats:
+        factor = self._scatter.first_model(self._scale)
+        if self._uncentred is None:
+            return factor
+        # In float32, a large mean would drown the variance around it.
+        return np.column_stack([factor, self._uncentred])
+
+    def probe(self, vectors: Floats, subset: Index) -> tuple[Floats, Floats]:
+        products, block = self._scatter.probe(vectors * self._scale[:, None], subset)
+        products *= self._scale[:, None]
+        block *= np.outer(self._scale[subset], self._scale[subset])
+        if (mean := self._uncentred) is not None:
+            products += np.outer(mean, mean @ vectors)
+            block += np.outer(mean[subset], mean[subset])
+        return products, block

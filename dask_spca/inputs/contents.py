@@ -1,0 +1,68 @@
+"""What every kind of input is first turned into, and how its variables are chosen."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dask_spca._util.text import listing
+from dask_spca.errors import InputError
+from dask_spca.labels.storable import Coordinates
+from dask_spca.table import Storage
+
+
+@dataclass(frozen=True)
+class Field:
+    """One array. Its attributes include the CF ones that have yet to be applied."""
+
+    storage: Storage
+    name: str | None = None
+    dims: tuple[str, ...] | None = None
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    store_fill: Any = None  # what a zarr array returns where nothing was written
+    zeros_became_nan: bool = False
+    unmasked_fills: tuple[Any, ...] = ()  # of zarr arrays that a lazy expression reads as they are
+
+
+@dataclass(frozen=True)
+class Contents:
+    fields: list[Field]
+    # The coordinates that span only the given dimensions. Those of samples can be long.
+    coordinates: Callable[[Collection[str]], Coordinates] = lambda dims: {}
+    time_dims: Collection[str] = ()
+    masks: Any = None  # a DataFrame whose columns can select features
+    files: tuple[Path, ...] = ()  # those that a path, a pattern or a list stands for
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The variables that were asked for, or else those that an earlier result used."""
+
+    asked: Sequence[Any] | None
+    earlier: tuple[str | None, ...] = ()
+    earlier_columns: Collection[Any] = ()  # its feature labels, if it may have been a table
+
+    def among(self, names: Collection[str], candidates: Collection[str]) -> list[str]:
+        if self.asked:
+            for name in map(str, self.asked):
+                if name not in names:
+                    raise InputError(
+                        f"There is no variable {name!r}. Set variables to "
+                        f"{listing(candidates or names)}."
+                    )
+            return list(map(str, self.asked))
+        if self.earlier and all(name in names for name in self.earlier):
+            return list(map(str, self.earlier))
+        if not candidates:
+            raise InputError("The input holds no numeric array. Check the path or the group.")
+        if self.earlier and None not in self.earlier:
+            raise InputError(
+                f"The input lacks {listing(n for n in self.earlier if n not in names)}, which was "
+                f"used before. If another stands for it, set variables to {listing(candidates)}."
+            )
+        if len(candidates) > 1:
+            raise InputError(
+                "The input has several variables. Set variables to one or more of "
+                f"{listing(candidates)}."
+            )
+        return list(candidates)

@@ -1,0 +1,105 @@
+"""Turns the `features` option into a mask."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dask_spca._util.arrays import Array, Mask
+from dask_spca._util.text import listing
+from dask_spca.errors import InputError
+from dask_spca.labels import axes
+from dask_spca.labels.alignment import comparable, per_feature
+from dask_spca.labels.labels import Labels
+
+
+def selection(labels: Labels, features: Any, masks: Any) -> Mask:
+    """`masks` is a DataFrame, or None, whose boolean columns `features` may name."""
+    features = _column_or_labels(features, masks)
+    dims = {dim for grid in labels.grids for dim in grid.dims}
+    if isinstance(features, dict) and not features.keys() <= set(labels.names):
+        mask = np.logical_and.reduce([_by_label(labels, *item) for item in features.items()])
+    elif isinstance(features, Mapping) or np.asarray(features).dtype == bool:
+        mask = np.nan_to_num(per_feature(labels, features, "features")).astype(bool)
+    elif len(dims) == 1 and (isinstance(features, slice) or np.ndim(features) == 1):
+        if np.size(features) == labels.size > 2 and set(np.asarray(features).tolist()) <= {0, 1}:
+            raise InputError(
+                "features holds only 0 and 1, which would be taken for labels. For a mask, use "
+                ".astype(bool)."
+            )
+        mask = _by_label(labels, dims.pop(), features)
+    else:
+        raise InputError(
+            "On a grid, features must be a boolean mask or a dict such as {'lat': slice(-20, 20)}."
+        )
+    if not mask.any():
+        raise InputError("features selects nothing. Check its labels or bounds.")
+    return np.asarray(mask)
+
+
+def _column_or_labels(features: Any, masks: Any) -> Any:
+    if isinstance(features, str | set | frozenset):
+        features = [features] if isinstance(features, str) else list(features)
+    if masks is None or not isinstance(features, list) or len(features) != 1:
+        return features
+    if (name := str(features[0])) not in masks:
+        return features
+    if not pd.api.types.is_bool_dtype(masks[name]):
+        raise InputError(f"The var column {name!r} is not boolean, so it cannot select features.")
+    return masks[name].to_numpy(bool, na_value=False)
+
+
+def _by_label(labels: Labels, name: str, wanted: Any) -> Mask:
+    sizes = {d: n for grid in labels.grids for d, n in zip(grid.dims, grid.shape, strict=True)}
+    coords = {dim: xr.Variable(dim, np.arange(size)) for dim, size in sizes.items()} | labels.coords
+    if name not in coords:
+        raise InputError(f"features names {name!r}, but the features have only {listing(coords)}.")
+    coordinate = coords[name]
+    if not isinstance(wanted, slice):
+        mask = _among(coordinate.values, wanted)
+    elif wanted.step is not None or coordinate.dtype.kind not in "iufmM":
+        raise InputError(
+            f"A range of {name!r} needs numbers or times as labels, and no step. List the labels, "
+            "or pass a boolean mask."
+        )
+    else:
+        ends = wanted.start, wanted.stop
+        wraps = axes.likeness(name, coordinate.attrs, "longitude") and None not in ends
+        try:
+            mask = (_eastward if wraps else _between)(coordinate.values, *ends)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"A range of {name!r} needs ends of the type {coordinate.dtype}, not {ends}."
+            ) from None
+    return per_feature(labels, xr.DataArray(mask, dims=coordinate.dims), "features")
+
+
+def _among(values: Array, wanted: Any) -> Mask:
+    wanted = np.ravel(wanted if isinstance(wanted, np.ndarray) else np.array(wanted, object))
+    asked = pd.Index(wanted.tolist())
+    if values.dtype.kind in "iuf":  # the command line gives numbers as text
+        wanted = comparable(pd.to_numeric(wanted, errors="coerce"), values)
+    if len(unknown := asked[~pd.Index(wanted).isin(values.ravel())]):
+        raise InputError(
+            f"There is no feature labelled {listing(unknown)}. Check features against the data."
+        )
+    return np.asarray(pd.Index(values.ravel()).isin(wanted)).reshape(values.shape)
+
+
+def _between(values: Array, start: Any, stop: Any) -> Mask:
+    """Both ends count, in either order, as latitudes run both ways."""
+    kind = values.dtype if values.dtype.kind in "fmM" else float
+    low, high = (None if end is None else np.array(end, kind) for end in (start, stop))
+    if low is not None and high is not None and high < low:
+        low, high = high, low
+    above = np.ones(values.shape, bool) if low is None else values >= low
+    return above if high is None else above & (values <= high)
+
+
+def _eastward(longitudes: Array, west: Any, east: Any) -> Mask:
+    """A range may cross the grid's seam, and need not share its choice of 0..360 or -180..180."""
+    east += 360 * (east < west)
+    turns = [_between(longitudes, west + turn, east + turn) for turn in (-720, -360, 0, 360)]
+    return np.asarray(np.any(turns, axis=0))

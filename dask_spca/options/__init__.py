@@ -1,0 +1,26 @@
+"""Every option, declared once. This imports no NumPy, so that `dask-spca --help` is quick."""
+
+from dask_spca.options.declaring import Options, takes
+from dask_spca.options.groups import (
+    CovarianceOptions,
+    FitOptions,
+    Method,
+    OpenOptions,
+    ReadOptions,
+    RunOptions,
+    Scaling,
+)
+from dask_spca.options.solving import SolverOptions
+
+__all__ = [
+    "CovarianceOptions",
+    "FitOptions",
+    "Method",
+    "OpenOptions",
+    "Options",
+    "ReadOptions",
+    "RunOptions",
+    "Scaling",
+    "SolverOptions",
+    "takes",
+]

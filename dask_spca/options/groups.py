@@ -1,0 +1,111 @@
+"""The options of reading, running and scaling, and the groups that each call takes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any, Literal, get_args
+
+from dask_spca.options import kinds
+from dask_spca.options.declaring import Options, option
+from dask_spca.options.kinds import NAMES, SWITCH, Kind, choice
+from dask_spca.options.solving import SolverOptions
+
+Method = Literal["auto", "covariance", "reduced"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenOptions(Options):
+    """How an input becomes a table. `transform` takes these."""
+
+    variables: str | Sequence[str] | None = option(
+        None, NAMES, "Arrays of a store or Dataset, or a matrix of an AnnData; else the only one"
+    )
+    sample_dims: str | int | Sequence[str | int] | None = option(
+        None, NAMES, "The dimensions of samples, by name or position; else time, or the first"
+    )
+    feature_names: Any = option(None, kinds.LABELS, "Names for an unlabelled matrix's columns")
+    missing: Literal["raise", "mean", "drop_features"] = option(
+        "raise",
+        choice("raise", "mean", "drop_features"),
+        "For gaps: `raise`, fill with the `mean`, or `drop_features`",
+    )
+    fill_value: float | Literal["auto"] | None = option(
+        "auto", kinds.FILL_VALUE, "The value that means missing, or `None`; else the file says"
+    )
+    precision: Literal["auto", "float64"] = option(
+        "auto",
+        choice("auto", "float64"),
+        "Products are float32 for float32 and integers of up to 16 bits, unless this is `float64`",
+    )
+    storage_options: Mapping[str, Any] | None = option(
+        None, kinds.CREDENTIALS, "For fsspec, to read a URL", secret=True
+    )
+
+    def lasting(self) -> dict[str, Any]:
+        """What later reads of like data inherit. Credentials are never among it."""
+        is_nan = self.fill_value != self.fill_value  # JSON has no NaN, which masks nothing anyway
+        return {
+            "sample_dims": self.sample_dims,
+            "missing": self.missing,
+            "fill_value": None if is_nan else self.fill_value,
+            "precision": self.precision,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions(OpenOptions):
+    """Which of the table's values are analysed."""
+
+    features: Any = option(
+        None, kinds.SELECTION, "A mask, labels, ranges of coordinates, or a `var` column; else all"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Options):
+    """How passes run. These do not change what is computed."""
+
+    memory_limit: int | str | None = option(
+        None,
+        kinds.SIZE,
+        "Per process, in bytes or as `4GB`; else 60% of the machine, job or smallest worker",
+    )
+    checkpoint: str | PathLike[str] | None = option(
+        None, kinds.FOLDER, "A folder that keeps progress, from which a killed pass resumes"
+    )
+    progress: bool | None = option(None, SWITCH, "Show a bar; else on a terminal or in a notebook")
+    device: Literal["cpu"] = option("cpu", kinds.DEVICE, "Where passes run; `gpu` is refused")
+
+    @property
+    def memory_bytes(self) -> int | None:
+        return None if self.memory_limit is None else int(self.memory_limit)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scaling(Options):
+    """How features are centred and scaled. It acts on a covariance, so it costs no pass."""
+
+    center: bool = option(True, SWITCH, "Subtract the means")
+    standardize: bool = option(False, SWITCH, "Scale each feature to unit variance")
+    weights: Any = option(
+        None,
+        Kind(flag={"choices": ("coslat",)}),
+        "`coslat` for area, a value per feature, or a dict of those by variable",
+    )
+
+
+# Fields are listed from the last base to the first.
+@dataclass(frozen=True, kw_only=True)
+class CovarianceOptions(RunOptions, ReadOptions):
+    """What `covariance` takes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions(CovarianceOptions, Scaling, SolverOptions):
+    """What `fit`, `path` and `plan` take."""
+
+    method: Method = option(
+        "auto",
+        choice(*get_args(Method)),
+        "The route: the full `covariance`, or `reduced`, which never forms it",
+    )

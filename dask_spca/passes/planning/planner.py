@@ -1,0 +1,311 @@
+"""Chooses between the full and the reduced covariance, by memory and by estimated time."""
+
+import logging
+import math
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Literal
+
+import dask.array  # noqa: F401 - xarray loads it for the result, so it counts towards the peak
+import psutil
+from dask.utils import format_bytes
+
+from dask_spca.errors import InputError
+from dask_spca.options import Method
+from dask_spca.passes.planning.resources import Resources
+from dask_spca.passes.planning.schedule import (
+    INTERPRETER_BYTES,
+    Demand,
+    Schedule,
+    block_bytes,
+    schedule_pass,
+    stored_bytes,
+    usable_memory,
+)
+from dask_spca.reductions import Missing
+from dask_spca.reductions.centring import PIECE_ROWS
+from dask_spca.reductions.products import PANEL, gram_cost
+from dask_spca.table import Table
+
+logger = logging.getLogger("dask_spca")
+
+# Rates of one core. Only their ratios decide anything.
+_READ_RATE = 7e8  # decoded bytes per second
+_SWEEP_RATE = 4e9  # bytes per second through a few elementwise operations
+_FLOAT32_RATE = 9e10  # floating-point operations per second
+_SPARSE_RATE = 4e9  # the same, between a sparse and a dense matrix
+_MATRIX_SECONDS = 2e-8  # per entry of a full covariance, to merge and solve it
+
+# p x p matrices that a task may hold: gaps bring two more, and merging them needs copies.
+_MATRICES = {"raise": 1, "drop_features": 3, "mean": 9}
+_PROBE_CHOICES = (96, 64, 48, 32, 24, 16)
+_WORKING_SET = 2000  # at most; half of it misses clusters of rare words in standardised text
+_USUAL_PASSES = 4
+_SEARCH_BYTES, _SEARCHED = 6000, 20_000  # per feature that the solver searches at once
+_NUMBA_BYTES = 10**8  # once it is loaded
+_DRIVER_SECONDS = 0.5  # to solve between the passes
+_LARGEST_EXACT_RANK = 400  # beyond it, a model of the data is quicker to solve on
+_LARGEST_EXACT_FACTOR = 2**25  # cells
+_LARGEST_KEPT_FROM_CLUSTER = 2**26  # bytes
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What is to be planned."""
+
+    table: Table
+    missing: Missing
+    n_components: int
+    durable: bool  # it writes checkpoints
+    n_valid: int | None = None  # the features that are not land, if known
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a fit will run. Sizes are in bytes; print it for a summary."""
+
+    method: Literal["covariance", "reduced"]
+    schedule: Schedule
+    shape: tuple[int, int]
+    pass_bytes: int
+    seconds: float  # estimated, on one core
+    reason: str = ""
+    n_probes: int = 0
+    working_set: int = 0
+    keep: bool = False  # the data is read once and stays in memory
+    exact: bool = False  # the kept data is its own factor of the covariance
+    kept_bytes: int = 0
+    solving_bytes: int = 0  # between passes
+    base_bytes: int = 0
+
+    @property
+    def passes(self) -> int:
+        """Exact for the full covariance and for kept data; otherwise the usual number."""
+        return 1 if self.method == "covariance" or self.keep else _USUAL_PASSES
+
+    @property
+    def bytes_to_read(self) -> int:
+        return int(self.passes * self.pass_bytes * (1 if self.keep else self.schedule.rereads))
+
+    @property
+    def peak_memory(self) -> int:
+        return (
+            self.base_bytes + self.kept_bytes + max(self.schedule.working_bytes, self.solving_bytes)
+        )
+
+    def __str__(self) -> str:
+        schedule = self.schedule
+        passes = str(self.passes) if self.passes == 1 else f"usually {self.passes}"
+        if self.keep:
+            passes += ", after which the data stays in memory"
+        elif schedule.rereads > 1:
+            passes += f", rereading each chunk about {schedule.rereads:.0f} times to stay in memory"
+        rows = {
+            "data": "{:,} samples x {:,} features".format(*self.shape),
+            "route": f"{self.method} ({self.reason})",
+            "passes": passes,
+            "bytes to read": f"{format_bytes(self.bytes_to_read)} decoded",
+            "tasks": f"{schedule.n_tasks} a pass, {schedule.concurrency} at a time per process",
+            "peak memory": f"{format_bytes(self.peak_memory)} per process",
+        }
+        return "\n".join(f"{name:<14}{value}" for name, value in rows.items())
+
+
+def make_plan(work: Workload, resources: Resources, method: Method) -> Plan:
+    full = None if method == "reduced" else _plan_full(work, resources)
+    reduced = None if method == "covariance" else _plan_reduced(work, resources)
+    if full and reduced:
+        # The full covariance is exact, so it wins close calls and anything quick.
+        faster = full.seconds > max(1.15 * reduced.seconds, 0.02)
+        ratio = full.seconds / reduced.seconds
+        reason = f"the full covariance would take about {ratio:.1f} times the reduced one's time"
+        plan = (
+            replace(reduced, reason=reason)
+            if faster
+            else replace(full, reason="it fits, and is exact")
+        )
+    elif only := full or reduced:
+        other = "reduced" if full else "full"
+        reason = (
+            f"the {other} covariance does not fit in memory" if method == "auto" else "as asked"
+        )
+        plan = replace(only, reason=reason)
+    else:
+        raise _refusal(work, resources, method)
+    base = (
+        INTERPRETER_BYTES if resources.client else psutil.Process().memory_info().rss + 50 * 10**6
+    )
+    logger.info("Using method=%r: %s", plan.method, plan.reason)
+    return replace(plan, base_bytes=base)
+
+
+def _refusal(work: Workload, resources: Resources, method: Method) -> InputError:
+    if method == "covariance":
+        what, planner = "The full covariance", _plan_full
+        remedy = "call fit with method='auto' or 'reduced', which never forms it"
+    else:
+        what, planner = "A fit", _plan_streamed
+        remedy = "select fewer features, or store the data in smaller chunks"
+    needed = resources.memory
+    while not planner(work, replace(resources, memory=needed)):
+        needed += needed // 8 + 1
+    return InputError(
+        f"{what} of {work.table.n_columns:,} features needs about {format_bytes(needed)} per "
+        f"process, but the memory limit is {format_bytes(resources.memory)}. Raise memory_limit, "
+        f"or {remedy}."
+    )
+
+
+def _width(work: Workload) -> int:
+    return work.table.n_columns if work.n_valid is None else work.n_valid
+
+
+def _density(table: Table) -> float | None:
+    densities = [storage.density for storage in table.storages]
+    return None if None in densities else max(density or 0.0 for density in densities)
+
+
+def _reading_seconds(table: Table) -> float:
+    resident = all(storage.resident for storage in table.storages)
+    return 0 if resident else stored_bytes(table) / _READ_RATE
+
+
+def _gram_seconds(table: Table, width: int) -> float:
+    dense = table.n_rows * float(width) ** 2
+    density = _density(table)
+    operations = dense if density is None else min(gram_cost(dense * density**2, dense).values())
+    return operations * table.dtype.itemsize / 4 / _FLOAT32_RATE
+
+
+def _piece_bytes(work: Workload) -> float:
+    """A shifted copy of some rows, made when the block cannot be shifted in place."""
+    table = work.table
+    if _density(table) is not None:
+        return 2**25
+    in_place = all(
+        not s.resident and not s.computed and s.dtype == table.dtype for s in table.storages
+    )
+    cells = min(PIECE_ROWS * table.n_columns, table.n_rows * table.n_columns, 2**25)
+    return 0 if in_place else cells * table.dtype.itemsize
+
+
+def _full_demand(work: Workload) -> Demand:
+    table, width = work.table, _width(work)
+    matrix = 8.0 * width**2
+    seconds = (
+        _reading_seconds(table) + stored_bytes(table) / _SWEEP_RATE + _gram_seconds(table, width)
+    )
+    panel = min(width, PANEL) ** 2 * table.dtype.itemsize
+    held = min(_MATRICES[work.missing], 3)
+    extra = (_MATRICES[work.missing] - held) * matrix
+    rows = PIECE_ROWS if width > 512 and _density(table) is None else 1
+    pairs = table.n_rows * (width * (_density(table) or 0)) ** 2
+    shared = 4000.0 * width + _NUMBA_BYTES * ("numba" in gram_cost(pairs, 0))
+    return Demand(seconds, held * matrix, extra + panel + _piece_bytes(work), shared, rows)
+
+
+def _plan_full(work: Workload, resources: Resources) -> Plan | None:
+    table, demand = work.table, _full_demand(work)
+    schedule = schedule_pass(table, resources, demand, False, work.durable)
+    if schedule is None:
+        return None
+    seconds = _seconds(table, demand, schedule) + _MATRIX_SECONDS * _width(work) ** 2
+    return _plan("covariance", table, schedule, seconds)
+
+
+def _seconds(table: Table, demand: Demand, schedule: Schedule) -> float:
+    """Of one pass, with what rereading and small blocks add."""
+    sweeps = len(schedule.samples) * demand.result_bytes / _SWEEP_RATE
+    return demand.seconds + (schedule.rereads - 1) * _reading_seconds(table) + sweeps
+
+
+def _plan(
+    method: Literal["covariance", "reduced"], table: Table, schedule: Schedule, seconds: float
+) -> Plan:
+    shape = table.n_rows, table.n_columns
+    return Plan(method, schedule, shape, int(stored_bytes(table)), seconds)
+
+
+def _reduced_demand(work: Workload, probes: int, subset: int, by_columns: bool) -> Demand:
+    """Of one pass, on average; the model and the solver are held beside it."""
+    table, width = work.table, work.table.n_columns
+    size, density = table.dtype.itemsize, _density(table)
+    # A fit multiplies by its probes about four times over, and forms one working set.
+    operations = 2.0 * table.n_rows * _width(work) * probes
+    products = (
+        operations * size / 4 / _FLOAT32_RATE
+        if density is None
+        else operations * density / _SPARSE_RATE
+    )
+    seconds = _reading_seconds(table) + stored_bytes(table) / _SWEEP_RATE + products
+    seconds += 1.5 * _gram_seconds(table, subset) / _USUAL_PASSES
+    measured = 3 * work.n_components + 3  # vectors of a later pass, which are float64
+    shared = width * (2 * size * probes + 20 * measured + 100) + 24.0 * subset**2
+    if by_columns:
+        shared += table.n_rows * (32 * probes + 3 * size * subset) + width * size * probes
+        return Demand(seconds, 32.0 * width + 8.0 * table.n_rows * probes, 0, shared)
+    result = width * max(size * probes, 8 * measured) + 8.0 * subset**2
+    temporaries = 150 * width + _piece_bytes(work) + (0 if density is None else result)
+    temporaries += subset * size * (subset + min(table.n_rows, PIECE_ROWS))
+    # Each block sweeps over the whole result, so it should be no smaller.
+    rows = 2 * probes if density is None else probes / (4 * max(density, 1e-9))
+    return Demand(seconds, result, temporaries, shared, int(rows))
+
+
+def _plan_reduced(work: Workload, resources: Resources) -> Plan | None:
+    return _plan_kept(work, resources) or _plan_streamed(work, resources)
+
+
+def _plan_streamed(work: Workload, resources: Resources) -> Plan | None:
+    """The most probes that leave room for a pass at nearly full speed; else the quickest plan."""
+    table, plans = work.table, []
+    cores = resources.threads * resources.processes
+    for choice, by_columns in product(_PROBE_CHOICES, (False, True)):
+        probes = min(max(choice, work.n_components + 8), table.n_columns)
+        # Its covariance may cost as much as a pass's products with the probes.
+        affordable = max(_WORKING_SET // 2, math.isqrt(4 * probes * table.n_columns))
+        subset = min(min(_WORKING_SET, affordable) * min(choice, 64) // 64, table.n_columns)
+        demand = _reduced_demand(work, probes, subset, by_columns)
+        if schedule := schedule_pass(table, resources, demand, by_columns, work.durable):
+            seconds = _seconds(table, demand, schedule)
+            # With fewer tasks than cores, only BLAS and decoding keep the others busy.
+            if schedule.concurrency * resources.processes < min(2, cores):
+                seconds += stored_bytes(table) / _SWEEP_RATE + 0.3 * demand.seconds
+            plan = _plan("reduced", table, schedule, _USUAL_PASSES * seconds + _DRIVER_SECONDS)
+            solving = demand.shared_bytes + _SEARCH_BYTES * min(table.n_columns, _SEARCHED)
+            plans.append(
+                replace(plan, n_probes=probes, working_set=subset, solving_bytes=int(solving))
+            )
+            if schedule.rereads == 1 and seconds < 1.25 * demand.seconds + 0.25:
+                return plans[-1]
+    # Fewer probes make a poorer model, which takes more passes.
+    return min(plans, key=lambda plan: plan.seconds / plan.n_probes**0.5, default=None)
+
+
+def _plan_kept(work: Workload, resources: Resources) -> Plan | None:
+    table = work.table
+    resident = all(storage.resident for storage in table.storages)
+    size, cells = stored_bytes(table), table.n_rows * table.n_columns
+    guessed = any(storage.computed and storage.density is not None for storage in table.storages)
+    far = not resources.in_process and size > _LARGEST_KEPT_FROM_CLUSTER
+    if not resident and (work.durable or guessed or far):
+        return None
+    kept = 0 if resident else block_bytes(table, table.n_rows * table.width_read, resources.threads)
+    kept += size * any(storage.computed for storage in table.storages)
+    exact = (
+        table.n_rows <= min(_LARGEST_EXACT_RANK, table.n_columns // 2)
+        and cells <= _LARGEST_EXACT_FACTOR
+        and _density(table) is None
+    )
+    exact = exact and kept + 24 * cells < usable_memory(resources)
+    kept += 16 * cells * exact
+    if kept >= usable_memory(resources):
+        return None
+    left = Resources.local(int(resources.memory - kept))
+    plan = _plan_streamed(replace(work, table=table.as_if_loaded(), durable=False), left)
+    if plan is None or kept + plan.schedule.working_bytes > usable_memory(resources):
+        return None
+    seconds = _reading_seconds(table) + (1.5 * _MATRIX_SECONDS * cells if exact else plan.seconds)
+    return replace(
+        plan, pass_bytes=int(size), seconds=seconds, keep=True, exact=exact, kept_bytes=int(kept)
+    )

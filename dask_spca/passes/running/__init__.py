@@ -1,0 +1,1 @@
+"""Runs a planned pass on threads or on a cluster, with checkpoints."""

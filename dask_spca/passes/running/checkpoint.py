@@ -1,0 +1,152 @@
+"""Saves each pass's running total, so that a killed fit resumes where it stopped."""
+
+import json
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+from dask.utils import format_bytes
+
+from dask_spca._util.files import remove, replaced_atomically, require_known_format
+from dask_spca._util.packing import digest, pack
+from dask_spca.errors import InputError
+from dask_spca.passes.planning.planner import Plan
+from dask_spca.passes.planning.resources import Resources
+from dask_spca.passes.planning.schedule import Schedule, usable_memory
+from dask_spca.reductions import Means, Moments
+from dask_spca.reductions.probes import ColumnProbe, RowProbe
+from dask_spca.reductions.sketch import ColumnSketch, RowSketch
+from dask_spca.table import Grid
+
+FORMAT_VERSION = 1
+_MANIFEST = "checkpoint.npz"
+_KINDS = (Means, Moments, RowSketch, ColumnSketch, RowProbe, ColumnProbe, Plan, Schedule, Grid)
+_MISMATCHES = {
+    "source": "for other data, or the data has been rewritten since",
+    "shape": "for data of another shape",
+    "options": "with other options",
+}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+
+    @classmethod
+    def open(
+        cls, folder: Path, identity: dict[str, str], plan: Plan, question: str, resources: Resources
+    ) -> tuple["Checkpoint", Plan]:
+        """Start one, or resume one together with its plan, whose tasks it counts.
+
+        `question` stands for the solving options, on which only reduced passes depend.
+        """
+        manifest = folder / _MANIFEST
+        for unfinished in folder.glob(".*.npz.new-*"):  # left by a kill during a write
+            remove(unfinished)
+        if not manifest.exists():
+            if folder.exists() and (
+                folder.is_file() or any(not p.name.startswith(".") for p in folder.iterdir())
+            ):
+                raise InputError(f"{folder} exists and is not a checkpoint. Choose a new folder.")
+            folder.mkdir(parents=True, exist_ok=True)
+            with replaced_atomically(manifest) as temporary:
+                _write(temporary, {"identity": identity, "plan": plan, "question": question})
+            return cls(folder), plan
+        saved = _read(manifest, "Delete its folder to start again.")
+        differs = {key: saved["identity"][key] != identity[key] for key in identity}
+        differs["options"] |= saved["plan"].method == "reduced" and saved["question"] != question
+        for key in ("shape", "options", "source"):
+            if differs[key]:
+                raise InputError(
+                    f"The checkpoint {folder} was made {_MISMATCHES[key]}. Delete it to start "
+                    "again, or choose another folder."
+                )
+        return cls(folder), _resumed(saved["plan"], plan.schedule, resources, folder)
+
+    def for_pass(self, number: int, question: Any) -> "SavedPass":
+        return SavedPass(self.folder / f"pass-{number}.npz", digest(question))
+
+
+class SavedPass:
+    """One pass's file. A total waits for the disk in the background, while tasks go on."""
+
+    def __init__(self, path: Path, question: str) -> None:
+        self._path, self._question = path, question  # a digest of what the pass computes
+        self._disk = ThreadPoolExecutor(1)
+        self._pending: Future[None] | None = None
+
+    def load(self) -> tuple[int, Any]:
+        """The number of tasks done and their total."""
+        saved = _read(self._path, "Delete it to redo that pass.") if self._path.exists() else {}
+        if saved.get("question") != self._question:
+            return 0, None
+        return saved["done"], saved["total"]
+
+    def save(self, done: int, total: Any) -> None:
+        with ExitStack() as replacing:
+            temporary = replacing.enter_context(replaced_atomically(self._path))
+            _write(temporary, {"question": self._question, "done": done, "total": total})
+            self._wait()
+            self._pending = self._disk.submit(replacing.pop_all().close)
+
+    def close(self) -> None:
+        self._disk.shutdown()
+        self._wait()
+
+    def _wait(self) -> None:
+        if pending := self._pending:
+            self._pending = None
+            pending.result()
+
+
+def _resumed(saved: Plan, fresh: Schedule, resources: Resources, folder: Path) -> Plan:
+    """The saved blocks and tasks, with as many running at once as suits today's machines."""
+    old = saved.schedule
+    per_task = old.working_bytes / old.concurrency
+    # A worker runs as many tasks as it has threads, whatever we would prefer.
+    for pace in (fresh,) if resources.client else (fresh, old):
+        if saved.kept_bytes + per_task * pace.concurrency <= usable_memory(resources):
+            running = {key: getattr(pace, key) for key in ("concurrency", "window", "threads")}
+            return replace(saved, schedule=replace(old, **running))
+    raise InputError(
+        f"The tasks of the checkpoint {folder} need {format_bytes(int(per_task))} each, too much "
+        f"for a memory limit of {format_bytes(resources.memory)}. Raise memory_limit, or delete "
+        "the checkpoint to start again with smaller tasks."
+    )
+
+
+def _write(path: Path, value: Any) -> None:
+    arrays: dict[str, Any] = {}
+    outline = json.dumps(pack(value, arrays))
+    with path.open("wb") as file:
+        np.savez(file, format_version=FORMAT_VERSION, outline=outline, **arrays)
+
+
+def _read(path: Path, remedy: str) -> Any:
+    try:
+        with path.open("rb") as handle, np.load(handle, allow_pickle=False) as file:
+            require_known_format(int(file["format_version"]), FORMAT_VERSION, str(path))
+            return _unpack(json.loads(str(file["outline"])), file)
+    except InputError:
+        raise
+    except (ValueError, KeyError, EOFError, BadZipFile) as error:
+        raise InputError(f"{path} is damaged ({error}). {remedy}") from None
+
+
+def _unpack(outline: Any, arrays: Any) -> Any:
+    if isinstance(outline, list):
+        return tuple(_unpack(item, arrays) for item in outline)
+    if not isinstance(outline, dict):
+        return outline
+    if "array" in outline:
+        return arrays[outline["array"]]
+    if "range" in outline:
+        return range(*outline["range"])
+    items = {key: _unpack(item, arrays) for key, item in outline["fields"].items()}
+    if "kind" not in outline:
+        return items
+    return {kind.__name__: kind for kind in _KINDS}[outline["kind"]](**items)

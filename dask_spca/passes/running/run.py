@@ -1,0 +1,188 @@
+"""Runs one pass: a few tasks each fold their blocks, and their results are merged in order.
+
+The fixed order makes a pass repeatable to the last bit, and lets a checkpoint be a total and a
+count.
+"""
+
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from itertools import cycle, pairwise
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from dask.task_spec import DataNode, Task, TaskRef
+from tqdm.auto import tqdm
+
+from dask_spca._util.arrays import Index, Matrix
+from dask_spca._util.scratch import Scratch
+from dask_spca.passes.planning.resources import Resources, blas_threads, warm_allocator
+from dask_spca.passes.planning.schedule import Schedule
+from dask_spca.passes.running.checkpoint import Checkpoint
+from dask_spca.passes.running.locally import run_locally
+from dask_spca.passes.running.on_cluster import run_on_cluster, stop_if_cancelled
+from dask_spca.table import Band, Grid, Region, Table
+from dask_spca.table.grid import flat_positions
+from dask_spca.table.storage import Graph
+
+T = TypeVar("T")
+
+# Each block comes with its sample numbers or, in a pass by columns, its column numbers.
+Blocks = Iterable[tuple[Index, Matrix]]
+
+
+@dataclass(frozen=True)
+class Job:
+    """The blocks of one task: some boxes of samples, crossed with some bands of columns."""
+
+    samples: Grid
+    boxes: range
+    bands: tuple[Band, ...]
+
+    def __len__(self) -> int:
+        return len(self.boxes) * len(self.bands)
+
+    def __iter__(self) -> Iterator[Region]:
+        return ((self.samples[i], band) for i in self.boxes for band in self.bands)
+
+
+_BARS: dict[str, Any] = {}  # of the passes that are running in this process
+
+
+@dataclass
+class Runner:
+    """Runs the passes of one fit, and counts them."""
+
+    table: Table
+    schedule: Schedule
+    resources: Resources
+    progress: bool = False
+    checkpoint: Checkpoint | None = None
+    count: int = 0
+
+    @property
+    def by_columns(self) -> bool:
+        return self.schedule.band_width is not None
+
+    def run(
+        self, fold: Callable[[Blocks], T], merge: Callable[[T, T], T], columns: Index | None = None
+    ) -> T:
+        """Fold the given columns, or all. `merge` may overwrite its first argument."""
+        self.count += 1
+        jobs = self._jobs(columns)
+        question = (fold, columns, self.schedule.samples, [len(job) for job in jobs])
+        saved = self.checkpoint.for_pass(self.count, question) if self.checkpoint else None
+        done, total = saved.load() if saved else (0, None)
+        token = uuid.uuid4().hex
+        blocks = np.cumsum([0, *map(len, jobs)])
+        bar = tqdm(
+            total=int(blocks[-1]),
+            initial=int(blocks[done]),
+            desc=f"pass {self.count}",
+            unit="block",
+            disable=not self.progress,
+            leave=False,
+        )
+
+        def collect(part: T) -> None:
+            nonlocal done, total
+            done, total = done + 1, part if total is None else merge(total, part)
+            if saved:
+                saved.save(done, total)
+            bar.update(max(0, int(blocks[done]) - bar.n))
+
+        graph, tasks = self._tasks(jobs[done:], fold, token)
+        _BARS[token] = bar
+        try:
+            if self.resources.client is None:
+                run_locally(self.resources, self.schedule.window, graph, tasks, collect)
+            else:
+                run_on_cluster(self.resources.client, graph, tasks, collect)
+        finally:
+            del _BARS[token]
+            bar.close()
+            if saved:
+                saved.close()
+        return cast(T, total)
+
+    def _jobs(self, columns: Index | None) -> list[Job]:
+        samples, width = self.schedule.samples, self.schedule.band_width
+        if width is None:
+            band = (self.table.band(columns),)
+            return [Job(samples, range(*span), band) for span in self._shares(len(samples))]
+        bands = tuple(self.table.bands(width, columns))
+        return [Job(samples, range(1), bands[slice(*span)]) for span in self._shares(len(bands))]
+
+    def _shares(self, n_blocks: int) -> Iterator[tuple[int, int]]:
+        n_tasks = max(1, min(self.schedule.n_tasks, n_blocks))
+        return pairwise(-(-i * n_blocks // n_tasks) for i in range(n_tasks + 1))
+
+    def _tasks(
+        self, jobs: Sequence[Job], fold: Callable[[Blocks], Any], token: str
+    ) -> tuple[Graph, list[Task]]:
+        graph, tables = self.table.stage(jobs)
+        kernel = f"spca-kernel-{token}"
+        report: Callable[[], None] = stop_if_cancelled
+        if self.resources.client is None:
+            report = partial(_report, token if self.resources.in_process else None)
+        work = partial(_fold, report, self.schedule.threads, self.by_columns)
+        # As producers of data, tasks go to any free worker, not to the one that holds the kernel.
+        tasks = [
+            Task(
+                (f"spca-fold-{token}", i),
+                work,
+                TaskRef(kernel),
+                table,
+                DataNode(None, job),
+                _data_producer=True,
+            )
+            for i, (job, table) in enumerate(zip(jobs, tables, strict=True))
+        ]
+        return {**graph, kernel: DataNode(kernel, fold)}, tasks
+
+
+def _report(token: str | None) -> None:
+    """A pass that is no longer among those running has failed, or has been interrupted."""
+    if token is not None:
+        if (bar := _BARS.get(token)) is None:
+            raise InterruptedError("The pass was abandoned.")
+        bar.update()
+
+
+def _fold(
+    after_block: Callable[[], None],
+    threads: int,
+    by_columns: bool,
+    fold: Callable[[Blocks], T],
+    table: Table,
+    job: Job,
+) -> T:
+    def blocks() -> Iterator[tuple[Index, Matrix]]:
+        for (box, band), block in zip(job, _read(table.connect(threads), job), strict=True):
+            yield (
+                np.asarray(band.columns) if by_columns else flat_positions(box, job.samples.shape),
+                block,
+            )
+            after_block()
+
+    with blas_threads(threads), warm_allocator():
+        return fold(blocks())
+
+
+def _read(table: Table, job: Job) -> Iterator[Matrix]:
+    if not any(storage.remote for storage in table.storages):
+        scratch = Scratch()
+        yield from (table.read(region, scratch) for region in job)
+        return
+    # The next block is fetched while this one is multiplied.
+    with ThreadPoolExecutor(1) as pool:
+        previous = None
+        for region, scratch in zip(job, cycle([Scratch(), Scratch()])):
+            coming = pool.submit(table.read, region, scratch)
+            if previous:
+                yield previous.result()
+            previous = coming
+        if previous:
+            yield previous.result()

@@ -1,0 +1,184 @@
+"""Makes a block safe to multiply: shifted to near zero, with land and gaps taken out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from dask_spca._util.arrays import Array, Floats, Index, Mask, Matrix
+from dask_spca._util.scratch import Scratch
+from dask_spca.reductions.means import Means
+
+Missing = Literal["raise", "mean", "drop_features"]
+
+# Beyond these magnitudes, sums of products overflow or underflow in float32.
+FLOAT32_RANGE = (1e-13, 1e15)
+PIECE_ROWS = 4096  # float32 sums stay accurate, and BLAS is at full speed
+_DENSIFIED_CELLS = 2**23
+_GOLDEN = (np.sqrt(5) - 1) / 2
+
+
+class BadFeature(Exception):
+    """A column holds an infinity or a gap. The caller knows its label."""
+
+    def __init__(self, column: int, problem: Literal["infinity", "gap"]) -> None:
+        super().__init__(column, problem)
+        self.column, self.problem = column, problem
+
+
+@dataclass(frozen=True)
+class Centred:
+    """A block less `means.origin`, on the columns in use and with zeros in its holes."""
+
+    values: Matrix
+    columns: Index
+    means: Means  # over all the block's columns
+    holes: Mask | None = None  # where `values` had NaN
+    empty: Mask | None = None  # the rows without any value
+
+
+def require_complete(means: Means, missing: Missing) -> None:
+    if missing == "raise" and means.gappy.any():
+        raise BadFeature(int(means.gappy.argmax()), "gap")
+
+
+def row_pieces(block: Matrix, most: int) -> Iterator[tuple[slice, Matrix]]:
+    """Nearly equal runs of up to `most` rows."""
+    n_rows = block.shape[0]
+    step = -(-n_rows // -(-n_rows // max(most, 1))) if n_rows else 1
+    for start in range(0, n_rows, step):
+        rows = slice(start, min(start + step, n_rows))
+        yield rows, block if step == n_rows else block[rows]
+
+
+def densified(block: Matrix) -> Iterator[tuple[slice, Array]]:
+    for rows, piece in row_pieces(block, _DENSIFIED_CELLS // max(block.shape[1], 1)):
+        yield rows, piece.toarray()
+
+
+def pieces_to_centre(block: Matrix) -> Iterator[tuple[slice, Matrix]]:
+    if isinstance(block, np.ndarray):
+        return row_pieces(block, PIECE_ROWS)
+    return row_pieces(block, block.shape[0]) if np.isfinite(block.data).all() else densified(block)
+
+
+def centre(block: Matrix, dtype: np.dtype[Any], missing: Missing, scratch: Scratch) -> Centred:
+    """Shift a block, in place if it is writable. On clean data this makes two sweeps."""
+    if not isinstance(block, np.ndarray):
+        return _centre_sparse(block, dtype, missing)
+    n_rows, width = block.shape
+    columns = np.arange(width)
+    origin = _typical_values(block).astype(dtype)
+    if not np.isfinite(origin).all():
+        block, columns, origin = _without_land(block, origin, scratch)
+    with np.errstate(invalid="ignore", over="ignore"):
+        values = np.subtract(
+            block, origin, out=scratch.writable("centred", block, dtype), dtype=dtype
+        )
+        sums = _column_sums(values)
+    holes = empty = None
+    count, n_samples = np.full(len(columns), n_rows), n_rows if len(columns) else 0
+    if not np.isfinite(sums).all():
+        holes = np.isnan(values)
+        np.copyto(values, 0, where=holes)
+        with np.errstate(invalid="ignore"):
+            sums = values.sum(axis=0, dtype=np.float64)
+        _require_finite(sums, columns)
+        count -= np.count_nonzero(holes, axis=0)
+        empty = holes.all(axis=1)
+        n_samples -= int(np.count_nonzero(empty))
+    if dtype == np.float32 and _out_of_range(sums, values[0], values[-1]):
+        values = values.astype(np.float64)
+    means = Means(n_samples, count, origin.astype(np.float64), sums / count)
+    return _in_use(Centred(values, columns, means, holes, empty), width, missing)
+
+
+def _column_sums(values: Floats) -> Floats:
+    sums = np.zeros(values.shape[1])
+    for _, piece in row_pieces(values, PIECE_ROWS):
+        sums += np.ones(len(piece), piece.dtype) @ piece
+    return sums
+
+
+def _typical_values(block: Array) -> Array:
+    """Each column's median of medians over some rows, ignoring NaN.
+
+    Unlike a mean it is one of the column's own values, so constants shift to exactly zero and
+    small counts stay exact.
+    """
+    size = 81 if len(block) >= 1024 else 27 if len(block) >= 256 else 9
+    # Irregular spacing, so that no season or other period lines up with it.
+    rows = block[(np.arange(size) * _GOLDEN % 1 * len(block)).astype(np.intp)]
+    while len(rows) > 1:
+        a, b, c = rows.reshape(3, len(rows) // 3, rows.shape[1])
+        rows = np.fmax(np.fmin(a, b), np.fmin(np.fmax(a, b), c))
+    return np.asarray(rows[0])
+
+
+def _without_land(block: Array, origin: Floats, scratch: Scratch) -> tuple[Array, Index, Floats]:
+    columns = np.flatnonzero(~np.isnan(np.fmax.reduce(block, axis=0)))
+    if len(columns) < block.shape[1]:
+        block, origin = scratch.take("sea", block, columns), origin[columns]
+    unsampled = np.flatnonzero(np.isnan(origin))
+    if len(unsampled):
+        ordered = np.sort(block[:, unsampled], axis=0)
+        middle = np.count_nonzero(~np.isnan(ordered), axis=0) // 2
+        origin[unsampled] = ordered[middle, np.arange(len(unsampled))]
+    _require_finite(origin, columns)
+    return block, columns, origin
+
+
+def _require_finite(values: Floats, columns: Index) -> None:
+    if not np.isfinite(values).all():
+        raise BadFeature(int(columns[np.isfinite(values).argmin()]), "infinity")
+
+
+def _out_of_range(*samples: Array) -> bool:
+    size = np.abs(samples).max(axis=0)
+    return bool(((size > 0) & (size < FLOAT32_RANGE[0])).any() or (size > FLOAT32_RANGE[1]).any())
+
+
+def _in_use(block: Centred, width: int, missing: Missing) -> Centred:
+    """Apply the policy on gaps, and widen the means to all the block's columns."""
+    means = block.means if len(block.columns) == width else block.means.placed(block.columns, width)
+    require_complete(means, missing)
+    if missing == "drop_features" and block.means.gappy.any():
+        keep = ~block.means.gappy
+        holes = None if block.holes is None else block.holes[:, keep]
+        return Centred(block.values[:, keep], block.columns[keep], means, holes, block.empty)
+    return replace(block, means=means)
+
+
+def _centre_sparse(block: Matrix, dtype: np.dtype[Any], missing: Missing) -> Centred:
+    """Only columns that are more than half full are shifted, which at most doubles them.
+
+    In the others the mean is no larger than the standard deviation, so nothing cancels.
+    """
+    n_rows, width = block.shape
+    if not np.isfinite(block.data).all():
+        return centre(block.toarray(), dtype, missing, Scratch())
+    full = np.flatnonzero(2 * np.bincount(block.indices, minlength=width) > n_rows)
+    origin = np.zeros(width)
+    origin[full] = _typical_values(block[:, full].toarray()) if len(full) else 0
+    values = shifted_sparse(block, origin)
+    sums = np.bincount(values.indices, values.data, minlength=width)
+    if _out_of_range(sums):
+        values = values.astype(np.float64)
+    return Centred(
+        values, np.arange(width), Means(n_rows, np.full(width, n_rows), origin, sums / n_rows)
+    )
+
+
+def shifted_sparse(block: Matrix, origin: Floats) -> Matrix:
+    """`block - origin`, for an origin that is zero in most columns."""
+    columns = np.flatnonzero(origin).astype(block.indices.dtype)
+    if not len(columns):
+        return block
+    n_rows = block.shape[0]
+    arrays = (
+        np.tile(origin[columns].astype(block.dtype), n_rows),
+        np.tile(columns, n_rows),
+        np.arange(n_rows + 1, dtype=columns.dtype) * len(columns),
+    )
+    return block - type(block)(arrays, shape=block.shape)

@@ -1,0 +1,213 @@
+"""Centred cross-products of all features: fold blocks into them, merge them, finish them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, groupby
+from typing import Any
+
+import numpy as np
+
+from dask_spca._util.arrays import Floats, Index, Matrix
+from dask_spca._util.scratch import Scratch
+from dask_spca.reductions.centring import (
+    Centred,
+    Missing,
+    centre,
+    pieces_to_centre,
+    require_complete,
+)
+from dask_spca.reductions.means import Means
+from dask_spca.reductions.products import add_gram, add_product, mirror
+
+_DEFERRED_PIECES = 128
+
+
+@dataclass(frozen=True)
+class Moments:
+    """With Z the data less its means, zero in gaps, and M the 0/1 mask of the gappy columns."""
+
+    means: Means  # of every feature
+    columns: Index  # the features in use, which the matrices cover
+    scatter: Floats  # Z'Z
+    cross: Floats  # Z'M
+    overlap: Floats  # M'M
+
+    @classmethod
+    def complete(cls, means: Means, columns: Index, scatter: Floats) -> "Moments":
+        return cls(means, columns, scatter, np.zeros((len(columns), 0)), np.zeros((0, 0)))
+
+    @classmethod
+    def empty(cls, n_features: int) -> "Moments":
+        return cls.complete(Means.empty(n_features), np.zeros(0, np.intp), np.zeros((0, 0)))
+
+    @property
+    def gappy(self) -> Index:
+        """Positions in `columns` of the features with gaps."""
+        return np.flatnonzero(self.means.gappy[self.columns])
+
+    def copy(self) -> "Moments":
+        return replace(self, scatter=self.scatter.copy(), cross=self.cross.copy())
+
+    def unpacked(self, scale: Floats, offset: Floats) -> "Moments":
+        """The moments of `data * scale + offset`. The matrices are changed in place."""
+        factor = scale[self.columns]
+        if (factor != 1).any():
+            self.scatter[...] *= factor
+            self.scatter[...] *= factor[:, None]
+            self.cross[...] *= factor[:, None]
+        return replace(self, means=self.means.unpacked(scale, offset))
+
+    def placed(self, positions: Index, n_features: int) -> "Moments":
+        """The same moments, with feature i moved to `positions[i]` among `n_features`."""
+        means, columns = self.means.placed(positions, n_features), positions[self.columns]
+        if (np.diff(columns) > 0).all():
+            return replace(self, means=means, columns=columns)
+        order, gaps = np.argsort(columns), np.argsort(columns[self.gappy])
+        return Moments(
+            means,
+            columns[order],
+            self.scatter[np.ix_(order, order)],
+            self.cross[np.ix_(order, gaps)],
+            self.overlap[np.ix_(gaps, gaps)],
+        )
+
+
+def fold_moments(
+    blocks: Iterable[Matrix], n_features: int, dtype: np.dtype[Any], missing: Missing
+) -> Moments:
+    """The moments of blocks of rows, each of which is dead once the next is asked for."""
+    scratch = Scratch()
+    total = Moments.empty(n_features)
+    pieces = _centred_pieces(blocks, n_features, dtype, missing, scratch)
+    for (_, gappy), run in groupby(pieces, _kind):
+        for part in (_with_gaps if gappy else _without_gaps)(run, scratch):
+            total = merge_moments(total, part, missing)
+    return total
+
+
+def _centred_pieces(
+    blocks: Iterable[Matrix],
+    n_features: int,
+    dtype: np.dtype[Any],
+    missing: Missing,
+    scratch: Scratch,
+) -> Iterator[Centred]:
+    seen = Means.empty(n_features)
+    for block in blocks:
+        for _, rows in pieces_to_centre(block):
+            piece = centre(rows, dtype, missing, scratch)
+            if piece.means.n_samples:
+                seen = seen.merge(piece.means)
+                require_complete(seen, missing)
+                yield piece
+
+
+def _kind(piece: Centred) -> tuple[bytes, bool]:
+    return piece.columns.tobytes(), bool(piece.means.gappy[piece.columns].any())
+
+
+def _without_gaps(pieces: Iterator[Centred], scratch: Scratch) -> Iterator[Moments]:
+    """The fast path: pieces with the same columns and no gaps.
+
+    Each adds its products about its own origin. Moving those to the common mean takes two
+    rank-one terms per piece, which are saved up and applied as one product.
+    """
+    first = next(pieces)
+    columns = first.columns
+    upper = np.zeros((len(columns), len(columns)))
+    means = Means.empty(len(first.means.count))
+    terms: list[tuple[float, Floats]] = []
+    for piece in chain([first], pieces):
+        add_gram(upper, piece.values, scratch)
+        terms.append((-piece.means.n_samples, piece.means.offset[columns]))
+        terms.append(_between(means, piece.means, columns))
+        means = means.merge(piece.means)
+        if len(terms) >= 2 * _DEFERRED_PIECES:
+            _add_terms(upper, terms)
+            terms.clear()
+    _add_terms(upper, terms)
+    yield Moments.complete(means, columns, mirror(upper))
+
+
+def _between(first: Means, second: Means, columns: Index) -> tuple[float, Floats]:
+    """The scatter between two groups' means, as the w and v of w v v'."""
+    weight = first.n_samples * second.n_samples / (first.n_samples + second.n_samples)
+    return weight, second.above(first)[columns]
+
+
+def _add_terms(scatter: Floats, terms: list[tuple[float, Floats]]) -> None:
+    if terms:
+        weights, vectors = (np.array(values) for values in zip(*terms, strict=True))
+        add_product(scatter, vectors * weights[:, None], vectors)
+
+
+def _with_gaps(pieces: Iterator[Centred], scratch: Scratch) -> Iterator[Moments]:
+    for piece in pieces:
+        assert piece.holes is not None
+        values, columns = piece.values, piece.columns
+        values -= piece.means.offset[columns].astype(values.dtype)
+        np.copyto(values, 0, where=piece.holes)
+        present = (~piece.holes[:, piece.means.gappy[columns]]).astype(values.dtype)
+        upper = np.zeros((len(columns), len(columns)))
+        add_gram(upper, values, scratch)
+        cross, overlap = (values.T @ present).astype(float), (present.T @ present).astype(float)
+        yield Moments(piece.means, columns, mirror(upper), cross, overlap)
+
+
+def merge_moments(total: Moments, part: Moments, missing: Missing) -> Moments:
+    """The moments of both sets of rows. `total` is overwritten, and may come to share `part`."""
+    if not part.means.n_samples:
+        return total
+    if not total.means.n_samples:
+        return part
+    means = total.means.merge(part.means)
+    require_complete(means, missing)
+    columns = means.in_use(missing)
+    if not means.gappy[columns].any():
+        scatter = _on(total.scatter, total.columns, columns, total.columns, columns)
+        scatter += _on(part.scatter, part.columns, columns, part.columns, columns)
+        _add_terms(scatter, [_between(total.means, part.means, columns)])
+        return Moments.complete(means, columns, scatter)
+    merged, other = _about(total, means, columns), _about(part.copy(), means, columns)
+    merged.scatter[...] += other.scatter
+    merged.cross[...] += other.cross
+    merged.overlap[...] += other.overlap
+    return merged
+
+
+def _about(moments: Moments, means: Means, columns: Index) -> Moments:
+    """Moments taken about other means, on their columns. With Z moved by M D, D diagonal:
+
+    Z'Z gains Z'M D + D M'Z + D M'M D, and Z'M gains D M'M.
+    """
+    own, own_gaps = moments.columns, moments.columns[moments.gappy]
+    gaps = np.flatnonzero(means.gappy[columns])
+    scatter = _on(moments.scatter, own, columns, own, columns)
+    cross = _on(moments.cross, own, columns, own_gaps, columns[gaps])
+    # A feature that is complete or absent shares with any other the smaller of their counts.
+    count = moments.means.count[columns].astype(float)
+    overlap = np.minimum.outer(count, count)
+    known = np.searchsorted(columns, own_gaps)
+    overlap[np.ix_(known, known)] = moments.overlap
+    shift = moments.means.above(means)[columns]
+    gap_overlap = overlap[np.ix_(gaps, gaps)]
+    every: Any = slice(None) if len(gaps) == len(columns) else gaps
+    term = cross * shift[gaps]
+    scatter[:, every] += term
+    scatter[every] += term.T
+    overlap *= shift[:, None]
+    cross += overlap[:, every]
+    overlap *= shift
+    scatter += overlap
+    return Moments(means, columns, scatter, cross, gap_overlap)
+
+
+def _on(matrix: Floats, rows: Index, new_rows: Index, columns: Index, new_columns: Index) -> Floats:
+    """A matrix re-indexed, with zeros for new labels; itself if the labels are unchanged."""
+    if np.array_equal(rows, new_rows) and np.array_equal(columns, new_columns):
+        return matrix
+    _, from_rows, to_rows = np.intersect1d(rows, new_rows, return_indices=True)
+    _, from_columns, to_columns = np.intersect1d(columns, new_columns, return_indices=True)
+    out = np.zeros((len(new_rows), len(new_columns)))
+    out[np.ix_(to_rows, to_columns)] = matrix[np.ix_(from_rows, from_columns)]
+    return out

@@ -1,0 +1,76 @@
+"""Matrix products in a block's own precision, summed in float64 without large temporaries."""
+
+from importlib.util import find_spec
+
+import numpy as np
+
+from dask_spca._util.arrays import Floats, Index, Matrix
+from dask_spca._util.scratch import Scratch
+from dask_spca.reductions.centring import densified
+
+PANEL = 2048
+_MIRROR_TILE = 256
+_CACHED_CELLS = 2**17
+# The cost of one multiply-add on sparse entries, in units of a dense one.
+_SCIPY_COST, _NUMBA_COST = 300, 40
+_WORTH_LOADING_NUMBA = 10**7
+
+
+def add_gram(upper: Floats, values: Matrix, scratch: Scratch) -> None:
+    """Add `values.T @ values` to the upper triangle; the lower is left in any state."""
+    if not isinstance(values, np.ndarray):
+        return _add_sparse_gram(upper, values, scratch)
+    panels = [slice(start, start + PANEL) for start in range(0, values.shape[1], PANEL)]
+    for i, top in enumerate(panels):
+        for side in panels[i:]:
+            target = upper[top, side]
+            out = scratch.array("product", target.shape, values.dtype)
+            # On the diagonal both factors are one buffer, for which NumPy calls syrk.
+            target += np.matmul(values[:, top].T, values[:, side], out=out)
+    return None
+
+
+def gram_cost(pairs: float, dense: float) -> dict[str, float]:
+    """The work of each way to multiply sparse data with so many pairs of entries, or of cells."""
+    costs = {"scipy": pairs * _SCIPY_COST, "blas": dense}
+    if pairs > _WORTH_LOADING_NUMBA and find_spec("numba"):
+        costs["numba"] = pairs * _NUMBA_COST
+    return costs
+
+
+def _add_sparse_gram(upper: Floats, values: Matrix, scratch: Scratch) -> None:
+    pairs = float(np.square(np.diff(values.indptr), dtype=np.float64).sum())
+    costs = gram_cost(pairs, float(values.shape[0]) * values.shape[1] ** 2)
+    cheapest = min(costs, key=costs.__getitem__)
+    if cheapest == "numba":
+        from dask_spca.reductions.sparse_gram import add_upper_gram
+
+        add_upper_gram(upper, values)
+    elif cheapest == "scipy":
+        values = values.astype(np.float64)
+        gram = (values.T @ values).tocoo()
+        upper[gram.row, gram.col] += gram.data
+    else:
+        for _, piece in densified(values):
+            add_gram(upper, piece, scratch)
+
+
+def mirror(upper: Floats) -> Floats:
+    """Copy the upper triangle to the lower, in place and in tiles that stay in cache."""
+    for start in range(0, len(upper), _MIRROR_TILE):
+        here = slice(start, start + _MIRROR_TILE)
+        corner = upper[here, here]
+        corner[...] = np.triu(corner) + np.triu(corner, 1).T
+        for left in range(0, start, _MIRROR_TILE):
+            upper[here, left : left + _MIRROR_TILE] = upper[left : left + _MIRROR_TILE, here].T
+    return upper
+
+
+def add_product(total: Floats, left: Matrix, right: Floats, rows: Index | None = None) -> None:
+    """Add `left.T @ right` to the total, or to the given rows of it, a few rows at a time."""
+    dense = isinstance(left, np.ndarray)
+    step = max(64, _CACHED_CELLS // max(right.shape[1], 1)) if dense else max(left.shape[1], 1)
+    for start in range(0, left.shape[1], step):
+        span = slice(start, start + step)
+        target = span if rows is None or len(rows) == len(total) else rows[span]
+        total[target] += (left[:, span] if dense else left).T @ right

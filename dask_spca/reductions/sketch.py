@@ -1,0 +1,185 @@
+"""The reduced route's first pass: means, variances, and a random sketch of the leading directions.
+
+With R a matrix of random signs, one row per sample, blocks of rows give Z'R and blocks of columns
+give Z W Z'R, for weights W. After the second pass both lead to the same low-rank model.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dask_spca._util.arrays import Floats, Index, Mask, Matrix
+from dask_spca._util.scratch import Scratch
+from dask_spca.reductions.centring import (
+    BadFeature,
+    Centred,
+    Missing,
+    centre,
+    pieces_to_centre,
+    require_complete,
+    row_pieces,
+)
+from dask_spca.reductions.means import Means
+from dask_spca.reductions.products import add_product
+
+_SQUARED_ROWS = 512
+_DEFERRED_PIECES = 8
+
+
+@dataclass(frozen=True)
+class Sketching:
+    n_features: int
+    n_probes: int
+    seed: int
+    dtype: np.dtype[Any]
+    missing: Missing
+
+    def signs(self, rows: Index) -> Floats:
+        """Hashed from the sample numbers (SplitMix64), so that chunking cannot change them."""
+        words = -(-self.n_probes // 64)
+        state = rows.astype(np.uint64)[:, None] * np.uint64(words) + np.arange(
+            words, dtype=np.uint64
+        )
+        state = (state + np.uint64(self.seed + 1)) * np.uint64(0x9E3779B97F4A7C15)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
+        bits = np.unpackbits(state.astype("<u8").view(np.uint8), axis=1, count=self.n_probes)
+        return np.array([-1, 1], self.dtype)[bits]
+
+
+@dataclass(frozen=True)
+class RowSketch:
+    means: Means
+    squares: Floats  # summed about the means
+    product: Floats  # (X - means.origin)'R
+    sign_sums: Floats
+
+    def centred_product(self) -> Floats:
+        """Z'R, made in place."""
+        add_product(self.product, -self.means.offset[None], self.sign_sums[None])
+        return self.product
+
+
+@dataclass(frozen=True)
+class ColumnSketch:
+    means: Means  # zero for the columns of other tasks
+    squares: Floats
+    product: Floats  # Z W Z'R
+    filled: Mask  # the rows that hold a value
+
+
+def sketch_rows(blocks: Iterable[tuple[Index, Matrix]], how: Sketching) -> RowSketch:
+    scratch = Scratch()
+    means, squares = Means.empty(how.n_features), np.zeros(how.n_features)
+    # A sketch only points the way, so it can do without float64 sums, which are twice the size.
+    product, sign_sums = np.zeros((how.n_features, how.n_probes), how.dtype), np.zeros(how.n_probes)
+    moves: list[tuple[Floats, Floats]] = []
+
+    def apply_moves() -> None:
+        if moves:
+            add_product(product, *(np.array(values) for values in zip(*moves, strict=True)))
+        moves.clear()
+
+    for rows, block in blocks:
+        for span, values in pieces_to_centre(block):
+            piece = centre(values, how.dtype, how.missing, scratch)
+            if not piece.means.n_samples:
+                continue
+            squares += _between(means, piece.means)
+            squares[piece.columns] += _squares(piece)
+            means = means.merge(piece.means)
+            require_complete(means, how.missing)
+            signs = how.signs(rows[span])
+            if piece.empty is not None:
+                signs[piece.empty] = 0
+            product = _wide_enough(product, piece.values)
+            add_product(product, piece.values, signs, piece.columns)
+            sign_sums += signs.sum(axis=0)
+            moves.append((_origin_above(piece.means, means).astype(how.dtype), signs.sum(axis=0)))
+            if len(moves) == _DEFERRED_PIECES:
+                apply_moves()
+    apply_moves()
+    return RowSketch(means, squares, product, sign_sums)
+
+
+def merge_row_sketches(total: RowSketch, part: RowSketch, missing: Missing) -> RowSketch:
+    means = total.means.merge(part.means)
+    require_complete(means, missing)
+    product = _wide_enough(total.product, part.product)
+    product += part.product
+    add_product(product, _origin_above(part.means, means)[None], part.sign_sums[None])
+    squares = total.squares + part.squares + _between(total.means, part.means)
+    return RowSketch(means, squares, product, total.sign_sums + part.sign_sums)
+
+
+def sketch_columns(
+    blocks: Iterable[tuple[Index, Matrix]],
+    how: Sketching,
+    rows: Index,
+    weights: Floats,
+    standardize: bool,
+) -> ColumnSketch:
+    scratch = Scratch()
+    means, squares = Means.empty(how.n_features), np.zeros(how.n_features)
+    product, filled = np.zeros((len(rows), how.n_probes)), np.zeros(len(rows), bool)
+    signs = how.signs(rows)
+    for columns, block in blocks:
+        try:
+            piece = centre(block, how.dtype, how.missing, scratch)
+        except BadFeature as bad:
+            raise BadFeature(int(columns[bad.column]), bad.problem) from None
+        if not piece.means.n_samples:
+            continue
+        present = np.ones(len(rows), bool) if piece.empty is None else ~piece.empty
+        filled |= present
+        means.count[columns], means.origin[columns] = piece.means.count, piece.means.origin
+        means.offset[columns] = piece.means.offset
+        used, offset = columns[piece.columns], piece.means.offset[piece.columns]
+        squares[used] = _squares(piece)
+        weight = weights[used] ** 2
+        if standardize:
+            weight /= np.where(squares[used] > 0, squares[used], np.inf)
+        directions = (
+            piece.values.T @ signs - np.outer(offset, signs[present].sum(axis=0))
+        ) * weight[:, None]
+        size = max(np.abs(directions).max(initial=0), np.finfo(float).tiny)
+        product += size * (piece.values @ (directions / size).astype(piece.values.dtype)).astype(
+            float
+        )
+        product[present] -= offset @ directions
+    return ColumnSketch(means, squares, product, filled)
+
+
+def merge_column_sketches(total: ColumnSketch, part: ColumnSketch) -> ColumnSketch:
+    return ColumnSketch(
+        total.means.merge(part.means),
+        total.squares + part.squares,
+        total.product + part.product,
+        total.filled | part.filled,
+    )
+
+
+def _wide_enough(total: Floats, addend: Matrix) -> Floats:
+    return total.astype(np.promote_types(total.dtype, addend.dtype), copy=False)
+
+
+def _origin_above(part: Means, whole: Means) -> Floats:
+    return np.where(part.count > 0, part.origin - whole.origin, 0.0)
+
+
+def _between(first: Means, second: Means) -> Floats:
+    weight = first.count * (second.count / np.maximum(first.count + second.count, 1))
+    return np.asarray(weight * second.above(first) ** 2)
+
+
+def _squares(piece: Centred) -> Floats:
+    values = piece.values
+    if isinstance(values, np.ndarray):
+        squares = np.zeros(values.shape[1])
+        for _, rows in row_pieces(values, _SQUARED_ROWS):
+            squares += np.einsum("ij,ij->j", rows, rows)
+    else:
+        squares = np.bincount(values.indices, np.square(values.data, dtype=float), values.shape[1])
+    return squares - (piece.means.count * piece.means.offset**2)[piece.columns]

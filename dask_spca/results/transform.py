@@ -1,0 +1,223 @@
+"""`transform`: lazy scores from data."""
+
+import math
+import uuid
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from dask.system import CPU_COUNT
+from dask.task_spec import DataNode, Task, TaskRef
+
+from dask_spca._util.arrays import Floats, Index, Matrix
+from dask_spca._util.scratch import Scratch
+from dask_spca.errors import InputError
+from dask_spca.inputs import Source, open_source
+from dask_spca.inputs.source import bad_feature_error
+from dask_spca.labels import Labels
+from dask_spca.labels.alignment import positions
+from dask_spca.options import OpenOptions, ReadOptions, takes
+from dask_spca.passes.planning.resources import blas_threads
+from dask_spca.passes.planning.schedule import cell_bytes
+from dask_spca.results.result import Result, analysed_units
+from dask_spca.table import Band, Box, Grid, Table
+from dask_spca.table.grid import box_shape, within
+
+_BLOCK_BYTES = 2**24
+_BLOCKS_PER_TASK = 16
+_LARGEST_BAND_BYTES = 2**27
+
+
+@takes(OpenOptions)
+def transform(result: Any, data: Any, **options: Any) -> xr.DataArray:
+    """The scores of `data`. Only the chunks that hold a non-zero loading are read.
+
+    Parameters
+    ----------
+    result
+        From `fit`, or the path where it was saved. Its options apply, unless others are given.
+    data
+        As for `fit`. Features are matched by label.
+    {options}
+
+    Returns
+    -------
+    xarray.DataArray
+        Lazy, with the dimensions (*sample_dims, component). Samples without values get NaN.
+
+    Examples
+    --------
+    >>> from dask_spca import fit
+    >>> result = fit([[0, 1], [2, 1], [4, 1]], n_components=1)
+    >>> transform(result, [[5, 1]]).values
+    array([[3.]])
+    """
+    import dask.array
+
+    fitted = Result.of(result)
+    if isinstance(data, xr.DataArray | xr.Dataset) and _is_one_sample(data, fitted.labels):
+        scores = transform(result, data.expand_dims("sample"), **options).isel(sample=0)
+        return scores.assign_coords(
+            {k: v for k, v in data.coords.items() if not v.dims and k != "component"}
+        )
+    source, read = _open_like(fitted, data, options)
+    table, projection = source.table, _Projection.of(fitted, source, read.missing)
+    wanted = table.band(projection.columns)
+    cells = sum(math.prod(box_shape(tile.box)) for tile in wanted.tiles)
+    size = max(cell_bytes(table), 1e-9)
+    dense = all(storage.density is None for storage in table.storages)
+    rows = int(_BLOCK_BYTES / max(size * cells, 8 * len(projection.columns) * dense))
+    blocks = table.samples.joined(rows)
+    # A task reuses its buffers from block to block, but there must be tasks for every core.
+    samples = blocks.joined(min(_BLOCKS_PER_TASK * rows, table.n_rows // (4 * CPU_COUNT)))
+    # Long chunks are read a few at a time.
+    width = int(_LARGEST_BAND_BYTES / (size * max(blocks.largest, 1)))
+    bands = [wanted] if cells <= width else table.bands(max(width, 1), projection.columns)
+    # Telling a sample that lacks these features from an empty one takes a look at the others.
+    others = table.bands(max(width, 1)) if read.missing == "mean" else []
+    boxes = list(samples)
+    graph, tables = table.stage(
+        [list(product(blocks.divide(box, 1), bands + others)) for box in boxes]
+    )
+    name, count = f"spca-scores-{uuid.uuid4().hex}", fitted.dataset.sizes["component"]
+    tasks = {
+        **graph,
+        f"{name}-fitted": DataNode(f"{name}-fitted", (projection, blocks, bands, others)),
+    }
+    for index, box, staged in zip(np.ndindex(samples.counts), boxes, tables, strict=True):
+        key = (name, *index, 0)
+        tasks[key] = Task(key, _scores, TaskRef(f"{name}-fitted"), staged, DataNode(None, box))
+    values = (
+        dask.array.Array(tasks, name, (*samples.sizes, (count,)), dtype=float)
+        if boxes
+        else dask.array.zeros((*samples.shape, count))
+    )
+    attrs = {"long_name": "score"} | (
+        {"units": units} if (units := analysed_units(fitted.labels, fitted.options)) else {}
+    )
+    coords = {**source.sample_coordinates(), "component": fitted.dataset["component"].variable}
+    return xr.DataArray(values, coords, (*source.sample_dims, "component"), "scores", attrs)
+
+
+def _is_one_sample(data: xr.DataArray | xr.Dataset, labels: Labels) -> bool:
+    return set(data.dims) <= {dim for grid in labels.grids for dim in grid.dims}
+
+
+def _open_like(fitted: Result, data: Any, options: dict[str, Any]) -> tuple[Source, OpenOptions]:
+    inherited = {key: fitted.options[key] for key in ("missing", "fill_value")}
+    if fitted.labels.grids[0].anonymous:  # otherwise the features' dimensions tell
+        inherited["sample_dims"] = fitted.options["sample_dims"]
+    if "features" in options:
+        raise InputError("The result fixes which features are used. Leave out features.")
+    read = OpenOptions.given_to("transform", inherited | options)
+    return open_source(data, ReadOptions(**vars(read)), fitted.labels), read
+
+
+@dataclass(frozen=True)
+class _Projection:
+    """scores = (x - origin) @ coefficients + constant, on the columns with a non-zero loading."""
+
+    columns: Index
+    origin: Floats  # the means, in stored units
+    coefficients: Floats
+    constant: Floats
+    fills_gaps: bool
+    labels: Labels
+
+    @classmethod
+    def of(cls, fitted: Result, source: Source, missing: str) -> "_Projection":
+        loadings = np.nan_to_num(fitted.flat("loadings"))
+        if (np.count_nonzero(loadings, axis=1) < fitted.dataset["n_nonzero"].values).any():
+            raise InputError(
+                "The result has been cut to a region and has lost non-zero loadings, so its scores "
+                "would be partial. Pass the whole result, or fit the region with features."
+            )
+        features = np.flatnonzero(loadings.any(axis=0))
+        columns = positions(fitted.labels, source.labels)[features]
+        if (columns < 0).any():
+            feature = fitted.labels.describe(int(features[columns.argmin()]))
+            raise InputError(
+                f"The data lacks the feature {feature}, which has a non-zero loading. Add it, or "
+                "fit without it."
+            )
+        features, columns = features[np.argsort(columns)], np.sort(columns)
+        mean, weighted = (
+            fitted.flat("feature_mean")[features],
+            (loadings * fitted.flat("weight")).T[features],
+        )
+        scale, offset = (values[columns] for values in source.table.packing())
+        constant = (0 if fitted.options["center"] else 1) * mean @ weighted
+        return cls(
+            columns,
+            (mean - offset) / scale,
+            weighted * scale[:, None],
+            constant,
+            missing == "mean",
+            source.labels,
+        )
+
+    def apply(self, block: Matrix, columns: Index) -> tuple[Floats, Index, Index]:
+        """A band's share of the scores, and per sample the number of gaps and one's column."""
+        here = np.searchsorted(self.columns, columns)
+        origin, coefficients = self.origin[here], self.coefficients[here]
+        gaps = example = np.zeros(block.shape[0], np.intp)
+        if not isinstance(block, np.ndarray) and np.isfinite(block.data).all():
+            return block.astype(float) @ coefficients - origin @ coefficients, gaps, example
+        values = (block if isinstance(block, np.ndarray) else block.toarray()) - origin
+        if not np.isfinite(values).all():
+            if (infinite := np.isinf(values).any(axis=0)).any():
+                raise bad_feature_error(
+                    self.labels.describe(int(columns[infinite.argmax()])), "infinity"
+                )
+            holes = np.isnan(values)
+            gaps, example, values[holes] = holes.sum(axis=1), columns[holes.argmax(axis=1)], 0
+        return values @ coefficients, gaps, example
+
+
+def _scores(
+    fitted: tuple[_Projection, Grid, list[Band], list[Band]], table: Table, box: Box
+) -> Floats:
+    projection, blocks, bands, others = fitted
+    table, scratch = table.connect(1), Scratch()
+    scores = np.empty((*box_shape(box), len(projection.constant)))
+    with blas_threads(1):
+        for block in blocks.divide(box, 1):
+            scores[within(block, box)] = _block_scores(
+                projection, bands, others, table, block, scratch
+            )
+    return scores
+
+
+def _block_scores(
+    projection: _Projection,
+    bands: list[Band],
+    others: list[Band],
+    table: Table,
+    box: Box,
+    scratch: Scratch,
+) -> Floats:
+    n_rows = math.prod(box_shape(box))
+    scores = np.tile(projection.constant, (n_rows, 1))
+    gaps, example = np.zeros(n_rows, np.intp), np.zeros(n_rows, np.intp)
+    for band in bands:
+        block = table.read((box, band), scratch)
+        share, found, column = projection.apply(block, np.asarray(band.columns))
+        scores, gaps, example = scores + share, gaps + found, np.where(found, column, example)
+    empty = gaps == len(projection.columns)
+    if not projection.fills_gaps and (partial := (gaps > 0) & ~empty).any():
+        feature = projection.labels.describe(int(example[partial.argmax()]))
+        raise InputError(
+            f"The feature {feature} has a non-zero loading and is missing (NaN) in a sample. Pass "
+            "missing='mean' to fill such gaps with the fitted mean."
+        )
+    for band in others:
+        if empty.any():
+            block = table.read((box, band), scratch)
+            rows = block[np.flatnonzero(empty)]
+            empty[empty] = np.isnan(rows if isinstance(rows, np.ndarray) else rows.toarray()).all(
+                axis=1
+            )
+    scores[empty] = np.nan
+    return scores.reshape((*box_shape(box), -1))

@@ -1,0 +1,1 @@
+"""The `Covariance` value, its store and its bookmarks."""

@@ -1,0 +1,227 @@
+"""`Covariance`: the result of one pass, which any number of fits and updates can reuse."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from dask_spca._util.arrays import Index, Mask
+from dask_spca._util.text import listing
+from dask_spca.errors import InputError
+from dask_spca.fitting.analysis import require_samples
+from dask_spca.fitting.planned import full_moments, planned
+from dask_spca.inputs import Source, open_source
+from dask_spca.inputs.source import bad_feature_error
+from dask_spca.labels import Labels
+from dask_spca.labels.alignment import positions
+from dask_spca.options import CovarianceOptions
+from dask_spca.reductions import BadFeature, Means, Missing, Moments, merge_moments
+from dask_spca.results.result import require_free_names
+from dask_spca.streaming import store
+from dask_spca.streaming.bookmarks import Bookmark, require_no_overlap
+from dask_spca.streaming.given_matrix import read_matrix
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Covariance:
+    """Counts, means and centred cross-products of labelled features. It never changes.
+
+    Make one with `dask_spca.covariance`, `Covariance.from_matrix` or `Covariance.load`.
+    """
+
+    moments: Moments
+    labels: Labels
+    selected: Mask  # the features that were asked for
+    precision: str  # "float32" or "float64": that of the coarsest products in it
+    reading: Mapping[str, Any] | None  # the options that updates inherit; None for a given matrix
+    bookmarks: Mapping[str, Bookmark] = field(default_factory=dict)
+    samples_known: bool = True
+
+    @property
+    def n_samples(self) -> int | None:
+        """The samples that hold a value; None for a matrix that was given without it."""
+        return self.moments.means.n_samples if self.samples_known else None
+
+    @property
+    def matrix(self) -> xr.DataArray:
+        """The covariance (ddof=1), with grids flattened and NaN for features that were left out."""
+        require_samples(self.moments.means.n_samples)
+        features = np.flatnonzero(self.selected)
+        values = self.moments.scatter / (self.moments.means.n_samples - 1)
+        if len(values) < len(features):
+            used = np.searchsorted(features, self.moments.columns)
+            known, values = values, np.full((len(features), len(features)), np.nan)
+            values[np.ix_(used, used)] = known
+        dims = [dim for grid in self.labels.grids for dim in grid.dims]
+        dim = dims[0] if len(dims) == len(self.labels.grids) == 1 else "feature"
+        columns = self.labels.columns(features)
+        coords = {
+            side + name: (side + dim, labels)
+            for side in ("", "other_")
+            for name, labels in columns.items()
+        }
+        return xr.DataArray(values, coords, (dim, f"other_{dim}"), name="covariance")
+
+    @classmethod
+    def from_matrix(
+        cls, matrix: Any, *, n_samples: int | None = None, feature_names: Any = None
+    ) -> "Covariance":
+        """A given covariance or correlation matrix: an array, a DataFrame or a DataArray.
+
+        Its means count as zero. It can be fitted and saved, but not updated or merged.
+        """
+        values, columns, labels, precision = read_matrix(matrix, feature_names)
+        count = 2 if n_samples is None else int(n_samples)
+        require_samples(count)
+        means = replace(Means.empty(labels.size), n_samples=count)
+        means.count[columns] = count
+        values *= count - 1
+        moments = Moments.complete(means, columns, values)
+        return cls(
+            moments, labels, np.ones(labels.size, bool), precision, None, {}, n_samples is not None
+        )
+
+    def update(self, data: Any, **options: Any) -> "Covariance":
+        """This covariance with more samples: any input, of any length, matched by feature label.
+
+        The reading options of the first pass apply, unless `options` give others.
+        """
+        asked = self._options("update", options)
+        source = open_source(data, asked, self.labels)
+        bookmarks = _bookmarks(source)
+        require_no_overlap(self.bookmarks, bookmarks)
+        return self._joined(self._read(source, asked, bookmarks))
+
+    def catch_up(self, path: str | PathLike[str], **options: Any) -> "Covariance":
+        """This covariance with the samples appended to a store since it last read that store."""
+        asked = self._options("catch_up", options)
+        source = open_source(path, asked, self.labels)
+        if source.location is None or source.location not in self.bookmarks:
+            raise InputError(
+                f"This covariance has not read {source.location} before, so its new samples "
+                "cannot be told from its old ones. It has read: "
+                f"{', '.join(self.bookmarks) or 'no store'}. To add all of another store, use "
+                "Covariance.update."
+            )
+        earlier = self.bookmarks[source.location]
+        earlier.require_unchanged(source)
+        bookmarks = _bookmarks(source, earlier)
+        rest = replace(source, table=replace(source.table, first_sample=earlier.length))
+        return self._joined(self._read(rest, asked, bookmarks))
+
+    def merge(self, other: "Covariance") -> "Covariance":
+        """The covariance of both sets of samples, which must have the same features."""
+        if not isinstance(other, Covariance):
+            raise InputError("merge takes another Covariance. To add data, use update.")
+        if other._missing() != self._missing():
+            raise InputError(
+                f"The covariances treat gaps differently, {self._missing()!r} against "
+                f"{other._missing()!r}. Build both with the same missing."
+            )
+        ours, theirs = self.labels.names, other.labels.names
+        if set(ours) != set(theirs) and None not in ours + theirs:
+            raise InputError(
+                f"The variables differ: {listing(ours)} against {listing(theirs)}. If they are the "
+                "same quantity, give them one name before building the covariances."
+            )
+        require_no_overlap(self.bookmarks, other.bookmarks)
+        return self._joined(other)
+
+    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a zarr store. A covariance that it replaces stays whole until this one is."""
+        store.write(path, vars(self), overwrite)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], *, storage_options: Any = None) -> "Covariance":
+        """From a path or URL that `save` wrote."""
+        return cls(**store.read(path, storage_options))
+
+    def __repr__(self) -> str:
+        samples = "a given matrix" if self.n_samples is None else f"{self.n_samples:,} samples"
+        features = f"{len(self.moments.columns):,} features"
+        return f"<Covariance of {features} from {samples}, {self.precision} products>"
+
+    def _joined(self, other: "Covariance") -> "Covariance":
+        places = self._places_of(other.labels)
+        if (differ := self.selected[places] != other.selected).any():
+            feature = other.labels.describe(int(differ.argmax()))
+            raise InputError(
+                f"Only one of the covariances selects the feature {feature}. Build both with the "
+                "same features."
+            )
+        try:
+            moments = merge_moments(
+                self.moments.copy(), other.moments.placed(places, self.labels.size), self._missing()
+            )
+        except BadFeature as bad:
+            raise bad_feature_error(self.labels.describe(bad.column), bad.problem) from None
+        precisions = [part.precision for part in (self, other) if part.n_samples]
+        precision = min(precisions, default=self.precision)
+        return replace(
+            self,
+            moments=moments,
+            precision=precision,
+            bookmarks={**self.bookmarks, **other.bookmarks},
+        )
+
+    def _missing(self) -> Missing:
+        if self.reading is None:
+            raise InputError(
+                "A covariance made from a matrix has no means, so nothing can be added to it. "
+                "Build it from data."
+            )
+        missing: Missing = self.reading["missing"]
+        return missing
+
+    def _options(self, caller: str, options: Mapping[str, Any]) -> CovarianceOptions:
+        if options.get("missing", self._missing()) != self._missing() or "features" in options:
+            raise InputError(
+                "missing and features are fixed by a covariance's first pass. Leave them out."
+            )
+        return CovarianceOptions.given_to(caller, {**(self.reading or {}), **options})
+
+    def _read(
+        self, source: Source, options: CovarianceOptions, bookmarks: dict[str, Bookmark]
+    ) -> "Covariance":
+        selected = self.selected[self._places_of(source.labels)]
+        table = replace(source.table, selected=None if selected.all() else np.flatnonzero(selected))
+        return _read(replace(source, table=table), options, bookmarks)
+
+    def _places_of(self, labels: Labels) -> Index:
+        """Where the features of `labels` lie among ours."""
+        places = positions(labels, self.labels)
+        for side, found, owner in (
+            ("new", places, labels),
+            ("old", positions(self.labels, labels), self.labels),
+        ):
+            if (found < 0).any():
+                feature = owner.describe(int(found.argmin()))
+                raise InputError(
+                    f"The feature labels differ: {feature} is only in the {side} data. Select the "
+                    "same features in both."
+                )
+        return places
+
+
+def read_covariance(source: Source, options: CovarianceOptions) -> Covariance:
+    return _read(source, options, _bookmarks(source))
+
+
+def _bookmarks(source: Source, earlier: Bookmark | None = None) -> dict[str, Bookmark]:
+    """Made before the pass, so that a store that changes during it is refused the next time."""
+    return {source.location: Bookmark.at_end(source, earlier)} if source.location else {}
+
+
+def _read(source: Source, options: CovarianceOptions, bookmarks: dict[str, Bookmark]) -> Covariance:
+    require_free_names(source.labels)
+    table = source.table
+    with planned(source, options, "covariance") as (runner, _):
+        moments = full_moments(source, runner, options.missing)
+    selected = np.zeros(source.labels.size, bool)
+    selected[table.features_of(np.arange(table.n_columns))] = True
+    return Covariance(
+        moments, source.labels, selected, table.dtype.name, options.lasting(), bookmarks
+    )
