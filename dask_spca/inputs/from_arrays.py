@@ -9,6 +9,7 @@ import numpy as np
 import zarr
 from dask.base import is_dask_collection
 
+from dask_spca._util.internals import applied_attributes, stored_chains, untouched_chain
 from dask_spca.errors import InputError
 from dask_spca.inputs.contents import Contents, Field
 from dask_spca.inputs.from_zarr import array_field
@@ -16,15 +17,6 @@ from dask_spca.table import InMemory
 from dask_spca.table.dask_storage import DaskStorage
 from dask_spca.table.file_storage import Hdf5Storage, NpyStorage
 from dask_spca.table.storage import is_sparse
-from dask_spca.table.visibility import stored_chains
-
-# xarray's lazy wrappers that leave values as they are.
-_TRANSPARENT = (
-    "ImplicitToExplicitIndexingAdapter",
-    "CopyOnWriteArray",
-    "MemoryCachedArray",
-    "NativeEndiannessArray",
-)
 
 
 def any_array(values: Any) -> Field:
@@ -57,62 +49,26 @@ def _unwrapped(array: Any) -> Field | None:
 
     Anything that is not recognised goes through its dask graph.
     """
-    layers, original = array.dask.layers, f"original-{array.name}"
-    if layers.keys() != {array.name, original}:
+    if not (chain := untouched_chain(array, zarr.Array)):
         return None
-    inner = layers[original][original]
-    attrs: dict[str, Any] = {}
-    while not isinstance(inner, zarr.Array):
-        kind = type(inner).__name__
-        if kind == "ZarrArrayWrapper":
-            inner = inner.get_array()
-        elif kind in _TRANSPARENT or (kind == "LazilyIndexedArray" and _selects_all(inner)):
-            inner = inner.array
-        elif kind == "_ElementwiseFunctionArray" and (step := _cf_step(inner.func)) is not None:
-            inner, attrs = inner.array, attrs | step
-        else:
-            return None
-    if inner.shape != array.shape:
-        return None
+    inner, attrs = chain[-1], applied_attributes(chain)
     field = array_field(inner)
     if inner.metadata.zarr_format == 2 and inner.fill_value == 0 and "missing_value" in attrs:
         # xarray took zarr's default fill value for a mask.
         declared = np.ravel(field.attrs.get("missing_value", [])).tolist()
         attrs["missing_value"] = [v for v in attrs["missing_value"] if v != 0 or v in declared]
     # Behind xarray, only the decoding that it was going to apply counts.
-    bare = layers[original][original] is inner
-    return replace(field, dims=None, attrs=field.attrs if bare else attrs)
+    return replace(field, dims=None, attrs=field.attrs if len(chain) == 1 else attrs)
 
 
 def _unmasked_fills(array: Any) -> tuple[Any, ...]:
     fills = []
-    for *wrappers, stored in stored_chains(array):
-        steps = (_cf_step(getattr(wrapper, "func", None)) or {} for wrapper in wrappers)
-        masked = [value for step in steps for value in step.get("missing_value", [])]
+    for *wrappers, stored in stored_chains(array, zarr.Array):
+        masked = applied_attributes(wrappers).get("missing_value", [])
         fill = stored.fill_value if stored.dtype.kind in "iuf" else None
         if fill and not np.isnan(fill) and fill not in masked:
             fills.append(fill)
     return tuple(fills)
-
-
-def _selects_all(lazy: Any) -> bool:
-    keys = lazy.key.tuple
-    return lazy.shape == lazy.array.shape and all(
-        isinstance(k, slice) and k.step in (None, 1) for k in keys
-    )
-
-
-def _cf_step(function: Any) -> dict[str, Any] | None:
-    """The CF attributes that one of xarray's lazy decoding steps applies."""
-    name, given = (
-        getattr(getattr(function, "func", None), "__name__", ""),
-        getattr(function, "keywords", {}),
-    )
-    if name == "_apply_mask":
-        return {"missing_value": list(given["encoded_fill_values"])}
-    if name == "_scale_offset_decoding":
-        return {key: given[key] for key in ("scale_factor", "add_offset") if given[key] is not None}
-    return None
 
 
 def from_npy(path: Path) -> Contents:

@@ -49,7 +49,8 @@ def from_frame(frame: Any, wanted: Wanted, features: Any, count_by_index: bool =
     if lazy:
         values = frame.map_partitions(_values, dtype, meta=np.empty((0, len(frame.columns)), dtype))
         lengths = (frame.index if count_by_index else frame).map_partitions(len).compute()
-        values._chunks = (tuple(map(int, lengths)), (len(frame.columns),))
+        chunks = (tuple(map(int, lengths)), (len(frame.columns),))
+        values = type(values)(values.dask, values.name, chunks, dtype)
     else:
         values = _values(frame, dtype)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import xarray as xr
 
 from dask_spca._util.arrays import is_real
+from dask_spca._util.internals import is_loaded
 from dask_spca.inputs import cf
 from dask_spca.inputs.contents import Contents, Field, Wanted
 from dask_spca.inputs.from_arrays import any_array
@@ -63,7 +64,7 @@ def _field(name: str | None, variable: xr.Variable) -> Field:
 def chunked(variable: xr.Variable) -> xr.Variable:
     """A variable that is still on disk, as a dask array whose chunks follow the stored ones."""
     if (
-        variable._in_memory
+        is_loaded(variable)
         or variable.chunks is not None
         or not is_real(variable.dtype)
         or not variable.size

@@ -1,7 +1,6 @@
 """A process that cannot see a zarr store reads fill values without complaint. This complains."""
 
 import platform
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from dask.task_spec import DataNode, Task
 from dask.typing import Key
 from zarr.storage import FsspecStore, LocalStore
 
+from dask_spca._util.internals import stored_chains
 from dask_spca.errors import InputError
 
 
@@ -42,17 +42,7 @@ def require_visible(metadata_files: list[Path]) -> None:
 
 def stored_arrays(lazy: Any) -> list[zarr.Array[Any]]:
     """The zarr arrays behind a dask array, where `from_zarr` or `open_zarr` opened them."""
-    return [chain[-1] for chain in stored_chains(lazy)]
-
-
-def stored_chains(lazy: Any) -> Iterator[list[Any]]:
-    """For each of those, xarray's lazy wrappers around it and then the array itself."""
-    for name, layer in sorted(lazy.dask.layers.items()):
-        chain = [layer.get(name) if name.startswith("original-") else None]
-        while (inner := chain[-1]) is not None and not isinstance(inner, zarr.Array):
-            chain.append(getattr(inner, "array", getattr(inner, "_array", None)))
-        if inner is not None:
-            yield chain
+    return [chain[-1] for chain in stored_chains(lazy, zarr.Array)]
 
 
 def guarded(graph: dict[Key, Any], lazy: Any) -> dict[Key, Any]:

@@ -1,0 +1,60 @@
+"""All that rests on private parts of other libraries, none of which is imported until needed.
+
+tests/test_internals_still_hold.py fails when one of those parts changes.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+# xarray's lazy wrappers that leave values as they are.
+_TRANSPARENT = (
+    "ImplicitToExplicitIndexingAdapter",
+    "CopyOnWriteArray",
+    "MemoryCachedArray",
+    "NativeEndiannessArray",
+    "ZarrArrayWrapper",
+)
+
+
+def is_loaded(variable: Any) -> bool:
+    return bool(variable._in_memory)
+
+
+def stored_chains(lazy: Any, kind: type) -> Iterator[list[Any]]:
+    """For each array of a kind that a dask array reads: xarray's wrappers of it, then itself."""
+    for name, layer in sorted(lazy.dask.layers.items()):
+        chain = [layer.get(name) if name.startswith("original-") else None]
+        while (inner := chain[-1]) is not None and not isinstance(inner, kind):
+            chain.append(getattr(inner, "array", getattr(inner, "_array", None)))
+        if inner is not None:
+            yield chain
+
+
+def untouched_chain(lazy: Any, kind: type) -> list[Any] | None:
+    """The chain of a dask array that only reads and decodes one whole array."""
+    if lazy.dask.layers.keys() == {lazy.name, f"original-{lazy.name}"}:
+        for chain in stored_chains(lazy, kind):
+            if chain[-1].shape == lazy.shape and all(map(_only_decodes, chain[:-1])):
+                return chain
+    return None
+
+
+def _only_decodes(wrapper: Any) -> bool:
+    if type(wrapper).__name__ == "LazilyIndexedArray":
+        return wrapper.shape == wrapper.array.shape and all(
+            isinstance(key, slice) and key.step in (None, 1) for key in wrapper.key.tuple
+        )
+    return type(wrapper).__name__ in _TRANSPARENT or bool(applied_attributes([wrapper]))
+
+
+def applied_attributes(chain: list[Any]) -> dict[str, Any]:
+    """The CF attributes that xarray's wrappers apply."""
+    attrs: dict[str, Any] = {}
+    for step in (getattr(wrapper, "func", None) for wrapper in chain):
+        name = getattr(getattr(step, "func", None), "__name__", "")
+        given = getattr(step, "keywords", {})
+        if name == "_apply_mask":
+            attrs["missing_value"] = list(given["encoded_fill_values"])
+        elif name == "_scale_offset_decoding":
+            attrs |= {k: given[k] for k in ("scale_factor", "add_offset") if given[k] is not None}
+    return attrs
