@@ -8,7 +8,7 @@ import numpy as np
 import dask_spca as spca
 from dask_spca.options import SolverOptions
 from dask_spca.solver import Dense
-from dask_spca.solver.power import Penalty, evaluate, step
+from dask_spca.solver.search.power import Penalty, evaluate, step
 from dask_spca.solver.settings import Settings
 
 METHODS = {

@@ -12,7 +12,7 @@ from helpers import CountingStore, assert_exact, assert_same_fit, planted, store
 
 import dask_spca as spca
 from dask_spca.passes.planning import planner, schedule
-from dask_spca.solver import reduced
+from dask_spca.solver import tuning
 
 WIDE = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/datasets.py"))["WIDE"]
 N_SAMPLES, N_FEATURES = 240, 600
@@ -147,7 +147,7 @@ def test_no_chunk_is_read_more_often_than_the_passes_reported(tmp_path, layout):
 
 
 def test_a_pass_limit_shows_in_converged(tmp_path, layout, monkeypatch):
-    monkeypatch.setattr(reduced, "MAX_PASSES", 3)
+    monkeypatch.setattr(tuning, "MAX_PASSES", 3)
     monkeypatch.setattr(planner, "_PROBE_CHOICES", (16,))
     noise = np.random.default_rng(0).standard_normal((N_SAMPLES, N_FEATURES))
     with pytest.warns(spca.ConvergenceWarning):

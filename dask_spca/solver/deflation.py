@@ -6,7 +6,8 @@ import numpy as np
 
 from dask_spca._util.arrays import Floats, Mask
 from dask_spca.errors import InputError
-from dask_spca.solver.operators import SMALL, Operator, Updated
+from dask_spca.solver import tuning
+from dask_spca.solver.operators import Operator, Updated
 
 
 @dataclass(frozen=True)
@@ -36,31 +37,28 @@ class Remainder:
         product = self.base.apply(vector[None])[0] - overlap @ self.removed
         variance = product @ vector
         scale = 1 / np.sqrt(variance) if variance > 0 else 0
-        return Remainder(
-            self.base,
-            self.rounding,
-            np.vstack([self.scores, scale * (vector - overlap @ self.scores)]),
-            np.vstack([self.removed, scale * product]),
-            self.free & (vector == 0) if disjoint else self.free,
-        )
+        scores = np.vstack([self.scores, scale * (vector - overlap @ self.scores)])
+        removed = np.vstack([self.removed, scale * product])
+        free = self.free & (vector == 0) if disjoint else self.free
+        return Remainder(self.base, self.rounding, scores, removed, free)
 
     def usable(self) -> Mask:
         """The features that the next component may use: none if only rounding is left.
 
-        Each feature is judged against its own rounding, to which regression adds that of the
-        scores. A spent feature stays usable unless its rounding could rival real variance.
+        A feature has variance left if that exceeds its own rounding plus what it inherits from the
+        scores. One with none left is still usable if its rounding is far below what others have.
         """
         left = self.base.diagonal - np.einsum("ij,ij->j", self.removed, self.removed)
         inherited = ((self.scores * self.rounding) @ self.scores.T) @ self.removed
         noise = self.rounding + np.einsum("ij,ij->j", inherited, self.removed)
         real = self.free & (left > noise)
-        usable: Mask = real | (self.free & (noise < 1e-2 * left.max(where=real, initial=0)))
-        return usable
+        return np.asarray(real | (self.free & (noise < 1e-2 * left.max(where=real, initial=0))))
 
     def operator(self, usable: Mask) -> Operator:
         """The remainder over the `usable` features, and zero elsewhere."""
         operator = Updated(self.base, self.removed, -1, usable)
-        return operator.restrict(np.arange(operator.size)) if operator.size <= SMALL else operator
+        small = operator.size <= tuning.SMALL
+        return operator.restrict(np.arange(operator.size)) if small else operator
 
     def exhausted(self, wanted: int) -> InputError:
         """The error for asking `wanted` components when nothing usable is left."""

@@ -1,21 +1,17 @@
 """Leading eigenpairs of an operator, by block Lanczos unless the operator is small."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from dask_spca._util.arrays import Floats
-from dask_spca.solver.operators import SMALL, Factored, Operator, gram
-from dask_spca.solver.selection import dots, unit
+from dask_spca.solver import tuning
+from dask_spca.solver.operators import Factored, Operator, blocks, gram
+from dask_spca.solver.selection import unit
 from dask_spca.solver.settings import Status
 
-_MAX_BASIS = 320
-_MAX_BASIS_ENTRIES = 1 << 24
-_MAX_GRAM = 400
 
-
-@dataclass(frozen=True)
-class Eigenpairs:
+class Eigenpairs(NamedTuple):
     """Eigenvalues from the largest down, and a unit row for each."""
 
     values: Floats
@@ -25,9 +21,9 @@ class Eigenpairs:
 
 def leading_eigenvalues(operator: Operator, k: int, eps: float) -> Floats:
     """The `k` largest eigenvalues, about as accurate as products of precision `eps` allow."""
-    if isinstance(operator, Factored) and operator.factor.shape[1] <= _MAX_GRAM:
+    if isinstance(operator, Factored) and operator.factor.shape[1] <= tuning.MAX_GRAM:
         values = np.linalg.eigvalsh(gram(operator.factor))[::-1]
-    elif operator.size <= max(SMALL, 12 * k):
+    elif operator.size <= max(tuning.SMALL, 12 * k):
         values = np.linalg.eigvalsh(operator.submatrix(np.arange(operator.size)))[::-1]
     else:
         # A block as wide as `k` finds every copy of a repeated eigenvalue.
@@ -38,7 +34,7 @@ def leading_eigenvalues(operator: Operator, k: int, eps: float) -> Floats:
 
 def leading_pairs(operator: Operator, start: Floats, tol: float, max_iter: int) -> Eigenpairs:
     """One eigenpair for each row of `start`, with eigenvalues accurate to about `tol`."""
-    if operator.size > SMALL // 2:
+    if operator.size > tuning.SMALL // 2:
         return lanczos(operator, start, len(start), tol, max_iter)
     values, vectors = descending_eigh(operator.submatrix(np.arange(operator.size)))
     return Eigenpairs(values[: len(start)], vectors[: len(start)], Status())
@@ -53,23 +49,23 @@ def descending_eigh(matrix: Floats) -> tuple[Floats, Floats]:
 def lanczos(operator: Operator, start: Floats, k: int, tol: float, max_iter: int) -> Eigenpairs:
     """Grow a Krylov space from the rows of `start` until its best `k` pairs settle."""
     width = len(start)
-    capacity = max(4 * width, min(_MAX_BASIS, _MAX_BASIS_ENTRIES // operator.size))
+    capacity = max(4 * width, min(tuning.MAX_BASIS, tuning.MAX_BASIS_ENTRIES // operator.size))
     basis, projected = np.empty((capacity, operator.size)), np.zeros((capacity, capacity))
-    block, used, next_check = orthonormal(unit(start), basis[:0]), 0, 1
+    block, used, next_check = _new_directions(unit(start), basis[:0]), 0, 1
     for n_iter in range(1, max_iter + 1):
         new = slice(used, used + len(block))
         basis[new], used = block, new.stop
         product = operator.apply(block)
         projected[new, :used] = product @ basis[:used].T
         residual = product - projected[new, :used] @ basis[:used]
-        lengths = np.sqrt(dots(product, product))[:, None]
-        block = orthonormal(residual / np.where(lengths > 0, lengths, 1), basis[:used])
+        lengths = np.sqrt(np.vecdot(product, product))[:, None]
+        block = _new_directions(residual / np.where(lengths > 0, lengths, 1), basis[:used])
         full = used + len(block) > capacity
         if n_iter < min(next_check, max_iter) and len(block) and not full:
             continue
         next_check = n_iter + 1 + n_iter // 6
         values, mix = descending_eigh(projected[:used, :used])
-        errors = dots(mix[:k, new] @ (residual @ residual.T), mix[:k, new])
+        errors = np.vecdot(mix[:k, new] @ (residual @ residual.T), mix[:k, new])
         settled = not len(block) or _settled(values, errors, width, tol)
         if settled or n_iter == max_iter:
             break
@@ -81,21 +77,41 @@ def lanczos(operator: Operator, start: Floats, k: int, tol: float, max_iter: int
 
 
 def _settled(values: Floats, squared_residuals: Floats, width: int, tol: float) -> bool:
-    """A Ritz value errs by its squared residual over the gap to what lies beyond the block."""
+    """An eigenvalue's error is its squared residual over its gap to those outside the block."""
     wanted = values[: len(squared_residuals)]
     allowed = np.maximum(tol * wanted, 1e-15 * values[0])
     gap = wanted - values[width] if len(values) > 2 * width else 0
     return bool((squared_residuals <= allowed * np.maximum(gap, allowed)).all())
 
 
-def orthonormal(rows: Floats, basis: Floats) -> Floats:
+def _new_directions(rows: Floats, basis: Floats) -> Floats:
     """An orthonormal basis of what `rows`, of length at most 1, add to the orthonormal `basis`."""
     # The first round may magnify rounding, and the second removes it.
     for negligible in (1e-28, 1e-4):
         rows = rows - (rows @ basis.T) @ basis
-        rows = unit(rows[dots(rows, rows) > negligible])
+        rows = unit(rows[np.vecdot(rows, rows) > negligible])
         if len(rows) > 1:
-            squares, mix = descending_eigh(rows @ rows.T)
-            real = squares > max(negligible, 1e-15)
-            rows = (mix[real] / np.sqrt(squares[real])[:, None]) @ rows
+            rows = whitening(rows @ rows.T, max(negligible, 1e-15)).T[::-1].copy() @ rows
     return rows
+
+
+def orthonormal(columns: Floats) -> Floats:
+    """A basis of the span of tall `columns`, made in place, which spares a QR's copies."""
+    for _ in range(2):  # the second round repairs what the first lost to rounding
+        mix = whitening(gram(columns), 1e-14, relative=True)
+        for rows in blocks(len(columns), 1, 1 << 12):
+            columns[rows, : mix.shape[1]] = columns[rows] @ mix
+        columns, stretch = columns[:, : mix.shape[1]], np.linalg.norm(mix, axis=0)
+        if stretch.max(initial=0) < 1e3 * stretch.min(initial=np.inf):
+            break
+    return columns
+
+
+def whitening(products: Floats, floor: float, relative: bool = False) -> Floats:
+    """The mixtures, as columns, that make vectors with these inner products orthonormal.
+
+    The weakest comes first. Those whose squared length is at most `floor` are left out.
+    """
+    squares, mix = np.linalg.eigh(products)
+    real = squares > floor * (squares.max(initial=0) if relative else 1)
+    return np.asarray(mix[:, real] / np.sqrt(squares[real]))

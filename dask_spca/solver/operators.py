@@ -10,23 +10,17 @@ import numpy as np
 import scipy.sparse
 
 from dask_spca._util.arrays import Floats, Index, Mask
+from dask_spca.solver import tuning
 from dask_spca.solver.settings import FLOAT64_SLACK, rank_tolerance
 
-# Up to this many features, a plain matrix is faster than any structure.
-SMALL = 200
-# Up to this many, a submatrix soon repays its copying.
-_EXPLICIT = 600
-# Entries of a temporary that should stay in cache.
-_BLOCK = 1 << 17
 
-
-def blocks(length: int, width: int, entries: int = _BLOCK) -> Iterator[slice]:
+def blocks(length: int, width: int, entries: int = tuning.CACHED) -> Iterator[slice]:
     """Cut `length` rows of `width` into slices of about `entries`."""
     height = max(1, entries // max(1, width))
     return (slice(start, start + height) for start in range(0, length, height))
 
 
-def spread(vectors: Floats, index: Index, size: int) -> Floats:
+def embed(vectors: Floats, index: Index, size: int) -> Floats:
     """Vectors over the features `index` as vectors over all `size` features."""
     whole = np.zeros((*vectors.shape[:-1], size))
     whole[..., index] = vectors
@@ -36,7 +30,7 @@ def spread(vectors: Floats, index: Index, size: int) -> Floats:
 def gram(factor: Floats) -> Floats:
     """`factor.T @ factor` in float64, without a float64 copy of `factor`."""
     total = np.zeros((factor.shape[1],) * 2)
-    for rows in blocks(len(factor), factor.shape[1], 4 * _BLOCK):
+    for rows in blocks(len(factor), factor.shape[1], 4 * tuning.CACHED):
         block = np.asarray(factor[rows], dtype=np.float64)
         total += block.T @ block
     return total
@@ -58,6 +52,7 @@ class Operator(ABC):
     """A symmetric positive semidefinite matrix S."""
 
     diagonal: Floats
+    explicit_limit: int  # the largest submatrix worth forming
 
     @property
     def size(self) -> int:
@@ -83,12 +78,7 @@ class Operator(ABC):
 
     def step_work(self, n_nonzero: int) -> float:
         """The cost of a whole step for one vector: the product, and choosing among its entries."""
-        return self.work(n_nonzero) + 15 * self.size
-
-    @property
-    @abstractmethod
-    def explicit_limit(self) -> int:
-        """The largest submatrix worth forming."""
+        return self.work(n_nonzero) + tuning.SELECTION_WORK * self.size
 
     @abstractmethod
     def work(self, n_nonzero: int) -> float:
@@ -114,13 +104,10 @@ class Dense(Operator):
         self.matrix = np.ascontiguousarray(matrix.T if matrix.flags.f_contiguous else matrix)
         self.scale = np.asarray(scale, dtype=np.float64)
         self.diagonal = matrix.diagonal() * self.scale**2
-
-    @property
-    def explicit_limit(self) -> int:
-        return max(_EXPLICIT, self.size // 3)
+        self.explicit_limit = max(tuning.DENSE_COPY, self.size // 3)
 
     def work(self, n_nonzero: int) -> float:
-        return self.size * min(n_nonzero, self.size / 16)
+        return self.size * min(n_nonzero, self.size / tuning.BLAS_SPEEDUP)
 
     def apply(self, vectors: Floats) -> Floats:
         result = _times(vectors * self.scale, self.matrix)
@@ -148,16 +135,13 @@ class Factored(Operator):
     def __init__(self, factor: Floats) -> None:
         self.factor = np.ascontiguousarray(factor)
         self.diagonal = np.einsum("ij,ij->i", factor, factor, dtype=np.float64)
-
-    @property
-    def explicit_limit(self) -> int:
-        return max(SMALL, min(2 * self.factor.shape[1], 1500))
+        self.explicit_limit = max(tuning.SMALL, min(2 * self.factor.shape[1], tuning.FACTORED_COPY))
 
     def narrow(self, index: Index) -> Operator:
         return Factored(self.factor[index]) if 2 * len(index) <= self.size else _Window(self, index)
 
     def work(self, n_nonzero: int) -> float:
-        return self.factor.size / 16
+        return self.factor.size / tuning.BLAS_SPEEDUP
 
     def apply(self, vectors: Floats) -> Floats:
         return np.asarray(_times(vectors, self.factor) @ self.factor.T, dtype=np.float64)
@@ -172,11 +156,8 @@ class Factored(Operator):
 class _Derived(Operator):
     """An operator that costs what its base costs."""
 
-    base: Operator
-
-    @property
-    def explicit_limit(self) -> int:
-        return self.base.explicit_limit
+    def __init__(self, base: Operator, diagonal: Floats) -> None:
+        self.base, self.diagonal, self.explicit_limit = base, diagonal, base.explicit_limit
 
     def work(self, n_nonzero: int) -> float:
         return self.base.work(n_nonzero)
@@ -186,14 +167,14 @@ class _Window(_Derived):
     """Some features of a base that is too large to copy."""
 
     def __init__(self, base: Operator, index: Index) -> None:
-        self.base, self.index = base, index
-        self.diagonal = base.diagonal[index]
+        super().__init__(base, base.diagonal[index])
+        self.index = index
 
     def narrow(self, index: Index) -> Operator:
         return self.base.narrow(self.index[index])
 
     def apply(self, vectors: Floats) -> Floats:
-        return self.base.apply(spread(vectors, self.index, self.base.size)).take(self.index, axis=1)
+        return self.base.apply(embed(vectors, self.index, self.base.size)).take(self.index, axis=1)
 
     def rows(self, index: Index) -> Floats:
         return self.base.rows(self.index[index]).take(self.index, axis=1)
@@ -206,9 +187,8 @@ class Updated(_Derived):
     """`base + sign * terms.T @ terms`, with zero rows and columns outside `keep`."""
 
     def __init__(self, base: Operator, terms: Floats, sign: int, keep: Mask) -> None:
-        self.base, self.terms, self.sign, self.keep = base, terms, sign, keep
-        self.diagonal = (base.diagonal + sign * np.einsum("ij,ij->j", terms, terms)) * keep
-        self._dropped = np.flatnonzero(~keep)
+        super().__init__(base, (base.diagonal + sign * np.einsum("ij,ij->j", terms, terms)) * keep)
+        self.terms, self.sign, self.keep, self._dropped = terms, sign, keep, np.flatnonzero(~keep)
 
     def narrow(self, index: Index) -> Operator:
         return Updated(self.base.narrow(index), self.terms[:, index], self.sign, self.keep[index])
@@ -219,8 +199,7 @@ class Updated(_Derived):
         return self.base.rounding(eps) + FLOAT64_SLACK * added
 
     def apply(self, vectors: Floats) -> Floats:
-        if len(self._dropped):
-            vectors = vectors * self.keep
+        vectors = vectors * self.keep if len(self._dropped) else vectors
         return self._update(self.base.apply(vectors), vectors @ self.terms.T)
 
     def rows(self, index: Index) -> Floats:
@@ -245,8 +224,8 @@ class Ridged(_Derived):
     """`base + diag(ridge)`."""
 
     def __init__(self, base: Operator, ridge: Floats) -> None:
-        self.base, self.ridge = base, ridge
-        self.diagonal = base.diagonal + ridge
+        super().__init__(base, base.diagonal + ridge)
+        self.ridge = ridge
 
     def narrow(self, index: Index) -> Operator:
         return Ridged(self.base.narrow(index), self.ridge[index])

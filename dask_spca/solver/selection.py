@@ -6,21 +6,10 @@ from dask_spca._util.arrays import Array, Floats, Index, Mask
 from dask_spca.solver.settings import FLOAT64_SLACK, TINY
 
 
-def dots(left: Floats, right: Floats) -> Floats:
-    """The inner products of matching rows."""
-    products: Floats = np.vecdot(left, right)
-    return products
-
-
 def unit(vectors: Floats) -> Floats:
     """Rows scaled to unit length. A row of zeros stays as it is."""
-    lengths: Floats = np.sqrt(dots(vectors, vectors) + TINY)
+    lengths: Floats = np.sqrt(np.vecdot(vectors, vectors) + TINY)
     return vectors / lengths[..., None]
-
-
-def strength(vectors: Floats, nonnegative: bool) -> Floats:
-    """The size of each entry, as far as the sign constraint lets a loading follow it."""
-    return np.maximum(vectors, 0) if nonnegative else np.abs(vectors)
 
 
 def largest(values: Floats, counts: int | Index, tie: float) -> Mask:
@@ -46,8 +35,7 @@ def largest(values: Floats, counts: int | Index, tie: float) -> Mask:
 def first_largest(values: Floats, tie: float) -> Index:
     """In each row, the first entry that ties with the largest."""
     best = values.max(axis=-1, keepdims=True)
-    first: Index = (values >= best - tie * np.abs(best)).argmax(axis=-1)
-    return first
+    return np.asarray((values >= best - tie * np.abs(best)).argmax(axis=-1))
 
 
 def ranking(costs: Floats, tie: float) -> Index:
@@ -82,7 +70,7 @@ def oriented(vectors: Floats, tie: float) -> Floats:
     return signed
 
 
-def without_dust(vectors: Floats, diagonal: Floats, variances: Floats) -> Floats:
+def without_rounding(vectors: Floats, diagonal: Floats, variances: Floats) -> Floats:
     """Zero the loadings of features whose correlation with the score is only rounding."""
     real = vectors**2 * variances[..., None] > FLOAT64_SLACK**2 * diagonal
     real |= np.abs(vectors) > np.sqrt(FLOAT64_SLACK)

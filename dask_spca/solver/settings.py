@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dask_spca.options import SolverOptions
+from dask_spca.solver.constraints import Constraint
 
 # What float64 sums and the solver's own arithmetic may lose, whatever the products' precision.
 FLOAT64_SLACK = 1e-12
@@ -19,37 +20,26 @@ def rank_tolerance(eps: float) -> float:
     return max(100 * eps, FLOAT64_SLACK)
 
 
-def tie_tolerance(eps: float) -> float:
-    """The relative difference below which two values count as equal."""
-    return max(16 * eps, 10 * FLOAT64_SLACK)
-
-
 @dataclass(frozen=True)
 class Settings:
     """How to search. `effort` scales the number of starts, and is 1 for a fit from scratch."""
 
-    nonnegative: bool
-    disjoint: bool
+    constraint: Constraint
     max_iter: int
     tol: float
     eps: float
     rng: np.random.Generator
-    effort: float = 1.0
+    effort: float
 
     @classmethod
-    def of(cls, options: SolverOptions, eps: float) -> "Settings":
-        return cls(
-            nonnegative=options.nonnegative,
-            disjoint=options.disjoint,
-            max_iter=options.max_iter,
-            tol=max(options.tol, 1e-15),
-            eps=float(eps),
-            rng=np.random.default_rng(options.random_state),
-        )
+    def of(cls, options: SolverOptions, eps: float, effort: float = 1) -> "Settings":
+        constraint, rng = Constraint.of(options), np.random.default_rng(options.random_state)
+        return cls(constraint, options.max_iter, max(options.tol, 1e-15), float(eps), rng, effort)
 
     @property
     def tie(self) -> float:
-        return tie_tolerance(self.eps)
+        """The relative difference below which two values count as equal."""
+        return max(16 * self.eps, 10 * FLOAT64_SLACK)
 
     def afford(self, count: float, least: int, most: int) -> int:
         """How many starts to make, where full effort would pay for `count`."""

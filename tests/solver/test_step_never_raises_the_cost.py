@@ -8,7 +8,7 @@ from problems import EPS, cost, dense, random_covariance
 from scipy.optimize import minimize
 
 from dask_spca.options import SolverOptions
-from dask_spca.solver.power import Count, Penalty, Reach, converge, evaluate, step
+from dask_spca.solver.search.power import Count, Penalty, Target, converge, evaluate, step
 from dask_spca.solver.settings import Settings
 
 
@@ -80,7 +80,7 @@ def test_a_vector_that_reaches_its_target_keeps_it_and_never_grows():
     for seed in range(40):
         matrix, _, _, settings = begin(seed, 15)
         values, vectors = np.linalg.eigh(matrix)
-        operator, rule = dense(matrix), Reach(0.7 * values[-1])
+        operator, rule = dense(matrix), Target(0.7 * values[-1])
         now = evaluate(operator, rule, vectors.T[-1:])
         for _ in range(6):
             before, now = now, step(operator, rule, now, settings)

@@ -7,48 +7,35 @@ import numpy as np
 
 from dask_spca._util.arrays import Floats, Index
 from dask_spca.options import SolverOptions
-from dask_spca.solver.components import WARM_EFFORT, Components, smallest_first
+from dask_spca.solver import tuning
 from dask_spca.solver.deflation import too_few_directions
-from dask_spca.solver.model import Model
-from dask_spca.solver.screening import Proposal, first_proposal, improved, solve_on, working_set
+from dask_spca.solver.fits import smallest_first
+from dask_spca.solver.lowrank.model import Model
+from dask_spca.solver.lowrank.screening import (
+    Proposal,
+    first_proposal,
+    improved,
+    solve_on,
+    working_set,
+)
+from dask_spca.solver.objective import Components
 from dask_spca.solver.selection import unit
 from dask_spca.solver.settings import TINY, rank_tolerance
 from dask_spca.solver.variance import decorrelate, explain
-
-MAX_PASSES = 12
-# A fit is settled when the model, made exact on its loadings, would change its variance by less.
-_SETTLED = 1e-4
-# Where the number of non-zeros is free, variance follows it, so both get more slack.
-_SETTLED_FREE = 5e-3
-_SETTLED_SIZE = 2e-2
 
 
 class Passes(Protocol):
     """The data, as the reduced route may read it. S is the covariance of the analysed features."""
 
-    @property
-    def diagonal(self) -> Floats:
-        """The exact diagonal of S."""
-
-    @property
-    def max_rank(self) -> int:
-        """The columns that the model may grow to."""
-
-    @property
-    def max_subset(self) -> int:
-        """The largest working set that a pass can afford."""
-
-    @property
-    def max_probes(self) -> int:
-        """The vectors that a pass can afford besides the loadings."""
+    diagonal: Floats  # of S, exactly
+    max_rank: int  # the columns that the model may grow to
+    max_subset: int  # the largest working set that a pass can afford
+    max_probes: int  # the vectors that a pass can afford besides the loadings
+    dense_probes_cost_two: bool  # `probe` takes two passes unless it stays in the last subset
 
     @property
     def count(self) -> int:
         """The passes made so far."""
-
-    @property
-    def dense_probes_cost_two(self) -> bool:
-        """Whether `probe` takes two passes unless its vectors lie within the previous subset."""
 
     def first_model(self) -> Floats:
         """A factor whose square never exceeds S. It is asked for once, and may be overwritten."""
@@ -66,7 +53,7 @@ class Reduced:
     eigenvalues: Floats
 
 
-@dataclass
+@dataclass(eq=False)
 class _Fit:
     """One budget's progress. A `small` one is solved exactly on the working set."""
 
@@ -89,16 +76,16 @@ def solve_reduced(passes: Passes, budgets: list[SolverOptions], eps: float) -> R
     fits = [_Fit(options, first_proposal(model, options)) for options in counted]
     drift = np.inf
     while open_fits := [f for f in fits if not f.settled]:
-        if passes.count >= MAX_PASSES and all(f.measured for f in fits):
+        if passes.count >= tuning.MAX_PASSES and all(f.measured for f in fits):
             break
         before = model.eigenvalues(budgets[0].count)
-        model = _one_round(passes, model, open_fits, drift > _SETTLED_SIZE)
+        model = _one_round(passes, model, open_fits, drift > tuning.SETTLED_SIZE)
         drift = np.max(1 - before / np.maximum(model.eigenvalues(len(before)), TINY))
-    return _outcome(model, fits, order)
+    return _outcome(model, [fits[place] for place in np.argsort(order)])
 
 
 def _in_counts(options: SolverOptions, n_features: int) -> SolverOptions:
-    """A fraction must mean the same on every pool of features."""
+    """The options with fractions as counts, which mean the same on every pool of features."""
     if options.n_nonzero is None:
         return options
     return replace(options, n_nonzero=tuple(options.sizes(n_features)))
@@ -108,8 +95,8 @@ def _one_round(passes: Passes, model: Model, fits: list[_Fit], drifting: bool) -
     """One call of `probe`: a new working set for those that need one, a measurement of the rest."""
     size = len(model.diagonal)
     _mark_small(fits, size, passes.max_subset)
-    waiting = [f for f in fits if f.small and not model.covers(f.proposal.support)]
-    ready = [f for f in fits if all(f is not w for w in waiting)]
+    waiting = [f for f in fits if f.small and not np.isin(f.proposal.support, model.subset).all()]
+    ready = [f for f in fits if f not in waiting]
     options = fits[0].options
     subset = model.subset[:0]
     if waiting:
@@ -118,11 +105,8 @@ def _one_round(passes: Passes, model: Model, fits: list[_Fit], drifting: bool) -
     elif passes.dense_probes_cost_two and options.by_variance and fits[0].small:
         subset = model.subset
     rows = [f.proposal.rows(size) for f in ready]
-    if (
-        not passes.dense_probes_cost_two
-        or not all(f.small for f in fits)
-        or (options.by_variance and drifting)
-    ):
+    needed = not all(f.small for f in fits) or (options.by_variance and drifting)
+    if needed or not passes.dense_probes_cost_two:
         count = min(passes.max_probes, 2 * options.count + 3)
         rows.append(unit(model.principal_factor(count).T.astype(np.float64)))
     probes = np.vstack([np.empty((0, size)), *rows]).T
@@ -154,7 +138,7 @@ def _mark_small(fits: list[_Fit], n_features: int, max_subset: int) -> None:
 
 
 def _record(model: Model, fit: _Fit, loadings: Floats, product: Floats) -> None:
-    """Keep the exact figures of a proposal, unless they show it to have too few directions."""
+    """Keep a proposal's exact figures. It is an error if a component adds only rounding."""
     adjusted, unmix = decorrelate(loadings.T @ product)
     support = fit.proposal.support
     rounding = rank_tolerance(model.eps) * model.diagonal[support]
@@ -168,31 +152,26 @@ def _record(model: Model, fit: _Fit, loadings: Floats, product: Floats) -> None:
 def _review(model: Model, fit: _Fit) -> None:
     """Settle a measured fit, or propose what the model now says is better."""
     old, options = fit.proposal, fit.options
-    new = improved(model, options, old, fit.small, WARM_EFFORT)
+    new = improved(model, options, old, fit.small, tuning.WARM_EFFORT)
     change = new.adjusted - old.adjusted
     if options.n_nonzero is None:
-        same_size = (np.abs(new.sizes - old.sizes) <= _SETTLED_SIZE * old.sizes).all()
-        fit.settled = bool(same_size and (np.abs(change) <= _SETTLED_FREE * old.adjusted).all())
+        same_size = (np.abs(new.sizes - old.sizes) <= tuning.SETTLED_SIZE * old.sizes).all()
+        same_variance = (np.abs(change) <= tuning.SETTLED_FREE * old.adjusted).all()
+        fit.settled = bool(same_size and same_variance)
     else:
         gain = change.sum() if options.refine else np.abs(change).sum()
-        fit.settled = bool(gain <= _SETTLED * old.adjusted.sum())
+        fit.settled = bool(gain <= tuning.SETTLED * old.adjusted.sum())
     fit.proposal = new
 
 
-def _outcome(model: Model, fits: list[_Fit], order: list[int]) -> Reduced:
-    size = len(model.diagonal)
-    components, products = {}, {}
+def _outcome(model: Model, fits: list[_Fit]) -> Reduced:
+    components, products = [], []
     cumulative = np.cumsum(model.eigenvalues(fits[0].options.count))
-    for position, fit in zip(order, fits, strict=True):
+    for fit in fits:
         assert fit.measured is not None
         assert fit.product is not None
-        loadings = fit.measured.rows(size).T
-        found = fit.measured.fit
-        components[position] = Components(loadings, found.converged & fit.settled, found.n_iter)
-        products[position] = fit.product
+        loadings, found = fit.measured.rows(len(model.diagonal)).T, fit.measured.fit
+        components.append(Components(loadings, found.converged & fit.settled, found.n_iter))
+        products.append(fit.product)
         cumulative = np.maximum(cumulative, explain(loadings, fit.product, 1).reconstruction_ratio)
-    positions = range(len(fits))
-    eigenvalues = np.sort(np.diff(cumulative, prepend=0))[::-1]
-    return Reduced(
-        [components[i] for i in positions], [products[i] for i in positions], eigenvalues
-    )
+    return Reduced(components, products, np.sort(np.diff(cumulative, prepend=0))[::-1])

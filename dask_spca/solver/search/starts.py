@@ -5,23 +5,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dask_spca._util.arrays import Floats, Index
+from dask_spca.solver import tuning
 from dask_spca.solver.eigen import descending_eigh, leading_pairs
 from dask_spca.solver.operators import Operator, blocks
-from dask_spca.solver.selection import dots, first_largest, largest, oriented, unit
+from dask_spca.solver.selection import first_largest, largest, oriented, unit
 from dask_spca.solver.settings import ROUGH_TIE, Settings
-
-# The scan of columns may always read the first number of entries, and never more than the second.
-_SCAN_WORK = (1e6, 7e7)
-# Between those, it reads enough columns to meet any one support about this many times.
-_HITS = 10
-_DIRECTIONS = 8
 
 
 class _Scan:
     """How much variance each column of the covariance promises, read only as far as needed.
 
-    `promise[i, j]` is variance that a support of `sizes[j]` is sure to reach from the column of
-    `features[i]`, as a multiple of that feature's own.
+    Cutting the column of `features[i]` to `sizes[j]` entries gives a variance of at least
+    `promise[i, j]` times that feature's own.
     """
 
     def __init__(self, operator: Operator, prior: Floats, settings: Settings) -> None:
@@ -31,10 +26,10 @@ class _Scan:
         self.promise: Floats = np.empty((0, len(self.sizes)))
 
     def neighbours(self, n_nonzero: int) -> Floats:
-        """What the rest of a support adds to each of `features`, as a multiple of its own."""
+        """For each of `features`, the variance that its best companions add, over its own."""
         operator = self.operator
-        least, most = np.divide(_SCAN_WORK, max(float(operator.size), operator.work(1)))
-        wanted = np.clip(_HITS * operator.size / n_nonzero, least, most)
+        least, most = np.divide(tuning.SCAN_WORK, max(float(operator.size), operator.work(1)))
+        wanted = np.clip(tuning.SCAN_HITS * operator.size / n_nonzero, least, most)
         count = self.settings.afford(wanted, 16, operator.size)
         if count > 1.3 * len(self.features):
             new = np.setdiff1d(_shortlist(self.prior, count), self.features, assume_unique=True)
@@ -45,8 +40,8 @@ class _Scan:
 
 
 @dataclass(frozen=True)
-class Survey:
-    """One look at the covariance, which serves every component and every support size.
+class Starts:
+    """The sources of starts, computed once for every component and every support size.
 
     `directions` is a rough low-rank factor of what is left, found `age` components ago.
     """
@@ -56,21 +51,21 @@ class Survey:
     age: int = 0
 
     @classmethod
-    def of(cls, operator: Operator, settings: Settings) -> "Survey":
+    def of(cls, operator: Operator, settings: Settings) -> "Starts":
         directions = _directions(operator, settings)
         prior = (operator.diagonal + (directions**2).sum(axis=0)) * (operator.diagonal > 0)
         return cls(_Scan(operator, prior, settings), directions)
 
-    def without(self, vector: Floats, deviation: float) -> "Survey":
-        """The survey after taking out `vector`, whose score adds `deviation` squared."""
+    def without(self, vector: Floats, deviation: float) -> "Starts":
+        """The starts once `vector` is deflated. Its score adds a variance of `deviation**2`."""
         overlap = self.directions @ vector
         share = overlap / max(deviation, float(np.linalg.norm(overlap)), 1e-150)
         directions = self.directions - np.outer(share, share @ self.directions)
         return replace(self, directions=directions, age=self.age + 1)
 
-    def renewed(self, operator: Operator, settings: Settings) -> "Survey":
-        """The survey with new directions, if the components so far may have used up its own."""
-        if self.age < _DIRECTIONS - 2:
+    def renewed(self, operator: Operator, settings: Settings) -> "Starts":
+        """The same with new directions, if the components so far may have used up the old."""
+        if self.age < tuning.DIRECTIONS - 2:
             return self
         return replace(self, directions=_directions(operator, settings), age=0)
 
@@ -89,7 +84,7 @@ class Survey:
         directions = self.directions * (operator.diagonal > 0)
         mix = descending_eigh(directions @ directions.T)[1]
         leading = oriented(unit(mix[:count] @ directions), ROUGH_TIE)
-        return np.vstack([leading, -leading]) if settings.nonnegative else leading
+        return settings.constraint.orientations(leading)
 
 
 def ladder(top: int, ratio: float) -> Index:
@@ -99,10 +94,9 @@ def ladder(top: int, ratio: float) -> Index:
 
 
 def _directions(operator: Operator, settings: Settings) -> Floats:
-    start = settings.rng.standard_normal((_DIRECTIONS, operator.size))
-    pairs = leading_pairs(operator, start, tol=1e-2, max_iter=3)
-    directions: Floats = pairs.vectors * np.sqrt(np.maximum(pairs.values, 0))[:, None]
-    return directions
+    start = settings.rng.standard_normal((tuning.DIRECTIONS, operator.size))
+    pairs = leading_pairs(operator, start, tol=1e-2, max_iter=tuning.DIRECTION_STEPS)
+    return np.asarray(pairs.vectors * np.sqrt(np.maximum(pairs.values, 0))[:, None])
 
 
 def _shortlist(scores: Floats, count: int) -> Index:
@@ -124,7 +118,7 @@ def _promise(operator: Operator, features: Index, sizes: Index) -> Floats:
     promise = np.empty((len(features), len(sizes)))
     for part in blocks(len(features), operator.size, max(1 << 18, 16 * operator.size)):
         rows = operator.rows(features[part])
-        lengths = np.sqrt(dots(rows, rows))
+        lengths = np.sqrt(np.vecdot(rows, rows))
         squares = np.empty(rows.shape, dtype=np.float32)
         np.divide(rows, lengths[:, None], out=squares, casting="same_kind")
         squares *= -squares

@@ -1,26 +1,22 @@
 """Solving on the model of a wide covariance, over a pool of the features that could matter."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from dask_spca._util.arrays import Floats, Index, Mask
 from dask_spca.options import SolverOptions
-from dask_spca.solver.ceiling import ModelCeiling
-from dask_spca.solver.components import WARM_EFFORT, Components, Problem
-from dask_spca.solver.model import Model
-from dask_spca.solver.operators import Operator, spread
-from dask_spca.solver.selection import largest, strength
-from dask_spca.solver.settings import ROUGH_TIE
+from dask_spca.solver import tuning
+from dask_spca.solver.constraints import Constraint
+from dask_spca.solver.eigen import descending_eigh
+from dask_spca.solver.lowrank.model import Model
+from dask_spca.solver.objective import Components
+from dask_spca.solver.operators import Factored, Operator, embed, gram
+from dask_spca.solver.search.adjusted import AdjustedVariance
+from dask_spca.solver.selection import largest
+from dask_spca.solver.settings import ROUGH_TIE, Settings
 from dask_spca.solver.variance import adjusted_variance, decorrelate
-
-# A first search covers at least this many features.
-_FIRST_POOL = 20_000
-_FIRST_EFFORT = 2
-_MAX_REPOOLS = 8
-_SMALL_WORKING_SET = 1000
-# The model errs by more than this, so a tighter tolerance on it buys nothing.
-_MODEL_TOL = 1e-6
 
 
 @dataclass(frozen=True)
@@ -37,17 +33,16 @@ class Proposal:
 
     @property
     def sizes(self) -> Index:
-        sizes: Index = np.count_nonzero(self.fit.loadings, axis=0)
-        return sizes
+        return np.asarray(np.count_nonzero(self.fit.loadings, axis=0))
 
     def rows(self, n_features: int) -> Floats:
         """The loadings as rows over all features."""
-        return spread(self.fit.loadings.T, self.pool, n_features)
+        return embed(self.fit.loadings.T, self.pool, n_features)
 
     def rows_on(self, pool: Index) -> Floats:
         """The loadings as rows over another pool, which holds their support."""
         used = self.fit.loadings.any(axis=1)
-        return spread(self.fit.loadings[used].T, np.searchsorted(pool, self.pool[used]), len(pool))
+        return embed(self.fit.loadings[used].T, np.searchsorted(pool, self.pool[used]), len(pool))
 
 
 def solve_on(
@@ -60,11 +55,13 @@ def solve_on(
 ) -> Proposal:
     """Fit `operator`, which stands for S on `pool`. With no effort, only climb from `warm`."""
     start = None if warm is None else warm.rows_on(pool)
-    problem = Problem.of(operator, options, model.eps, effort or WARM_EFFORT)
+    settings = Settings.of(options, model.eps, effort or tuning.WARM_EFFORT)
+    objective = AdjustedVariance(operator, settings)
+    objective.ceiling = partial(_ceiling, model, pool, operator, settings.constraint)
     if start is not None and not effort and options.n_nonzero is not None and options.refine:
-        fit = problem.climb(options, start)
+        fit = objective.climb(options, start, 1)
     else:
-        fit = problem.solve(options, start, ceiling=ModelCeiling(model, pool, operator, options))
+        fit = objective.solve(options, start, 1)
     return Proposal(pool, fit, adjusted_variance(operator, fit.loadings.T))
 
 
@@ -73,12 +70,13 @@ def first_proposal(model: Model, options: SolverOptions) -> Proposal:
     size = len(model.diagonal)
     wanted = 0 if options.n_nonzero is None else sum(options.sizes(size))
     pool = np.arange(size)
-    if (room := max(_FIRST_POOL, 3 * wanted // 2)) < size // 2:
+    if (room := max(tuning.FIRST_POOL, 3 * wanted // 2)) < size // 2:
         directions = np.abs(model.principal_factor(options.count).T)
         pool = _fill(np.zeros(size, dtype=bool), [*directions, *_merits(model)], room)
     # A long search pays only where the model holds enough of the variance to tell optima apart.
-    effort = 0.5 + _FIRST_EFFORT * (model.low_rank.diagonal.sum() / model.diagonal.sum()) ** 2
-    proposal = solve_on(model, pool, model.estimate(pool), _rough(options), None, float(effort))
+    held = float(model.low_rank.diagonal.sum() / model.diagonal.sum())
+    effort = 0.5 + tuning.FIRST_EFFORT * held**2
+    proposal = solve_on(model, pool, model.estimate(pool), _rough(options), None, effort)
     if len(pool) == size:
         return proposal
     return improved(model, options, proposal, small=None, effort=0)
@@ -88,7 +86,7 @@ def improved(
     model: Model, options: SolverOptions, proposal: Proposal, small: bool | None, effort: float
 ) -> Proposal:
     """Fit again around `proposal`, and move the pool while features outside it pull harder."""
-    for attempt in range(_MAX_REPOOLS):
+    for attempt in range(tuning.MAX_REPOOLS):
         pulls, sizes = _pulls(model, options, proposal), proposal.sizes
         if options.n_nonzero is not None:
             sizes = np.array(options.sizes(len(model.diagonal)))
@@ -101,7 +99,8 @@ def improved(
         chosen = np.any(largest(pulls, sizes + margin + 64, ROUGH_TIE), axis=0)
         chosen[proposal.support] = True
         pool = np.flatnonzero(chosen)
-        operator = model.lower_bound(pool) if small is False else model.estimate(pool)
+        # Whatever gains on the low-rank part alone gains at least as much on S.
+        operator = model.low_rank.restrict(pool) if small is False else model.estimate(pool)
         proposal = solve_on(model, pool, operator, _rough(options), proposal, effort)
         if small:
             break
@@ -114,10 +113,10 @@ def working_set(model: Model, fits: list[tuple[SolverOptions, Proposal]], room: 
     for _, proposal in fits:
         chosen[proposal.support] = True
     held = int(chosen.sum())
-    # The model would show any rival to components that stand well clear of its own weaker half.
+    # If components are well above the model's noise, it would show any rival, so few suffice.
     background = np.median(model.eigenvalues(max(len(model.gram), 1)))
     if all(proposal.adjusted.min() > 2 * background for _, proposal in fits):
-        room = min(room, max(_SMALL_WORKING_SET, 4 * held))
+        room = min(room, max(tuning.SMALL_WORKING_SET, 4 * held))
     for position, (options, proposal) in enumerate(fits, start=1):
         share = held + (room - held) * position // (2 * len(fits))
         _fill(chosen, list(_pulls(model, options, proposal)), share)
@@ -125,11 +124,11 @@ def working_set(model: Model, fits: list[tuple[SolverOptions, Proposal]], room: 
 
 
 def _rough(options: SolverOptions) -> SolverOptions:
-    return replace(options, tol=max(options.tol, _MODEL_TOL))
+    return replace(options, tol=max(options.tol, tuning.ROUGH_TOL))
 
 
 def _merits(model: Model) -> list[Floats]:
-    """Two reasons to want any feature: the variance that it shares, and all that it has."""
+    """Two rankings of the features: by the variance in the model, and by that plus their own."""
     shared = model.low_rank.diagonal
     return [shared, shared + model.diagonal]
 
@@ -139,7 +138,7 @@ def _pulls(model: Model, options: SolverOptions, proposal: Proposal) -> Floats:
     rows = proposal.rows(len(model.diagonal))
     products = model.low_rank.apply(rows)
     products = decorrelate(rows @ products.T)[1] @ products
-    return strength(products, options.nonnegative)
+    return Constraint.of(options).strength(products)
 
 
 def _fill(chosen: Mask, rankings: list[Floats], room: int) -> Index:
@@ -149,3 +148,32 @@ def _fill(chosen: Mask, rankings: list[Floats], room: int) -> Index:
         if share > 0:
             chosen |= largest(ranking * ~chosen, share, ROUGH_TIE)
     return np.flatnonzero(chosen)
+
+
+def _ceiling(
+    model: Model, pool: Index, operator: Operator, constraint: Constraint, earlier: list[Floats]
+) -> float:
+    """By the model, what a component over all features would add to `earlier` ones on `pool`."""
+    factor, loadings = model.low_rank.factor, np.reshape(earlier, (len(earlier), len(pool)))
+    used = np.flatnonzero(loadings.any(axis=0))
+    taken = pool[used] if constraint.disjoint else used[:0]
+    overlap = loadings[:, used] @ factor[pool[used]]
+    if len(loadings):
+        adjusted, unmix = decorrelate(loadings @ operator.apply(loadings).T)
+        overlap = unmix @ overlap / np.sqrt(np.where(adjusted > 0, adjusted, np.inf))[:, None]
+    values, vectors = descending_eigh(np.eye(overlap.shape[1]) - overlap.T @ overlap)
+    deflate = vectors.T * np.sqrt(np.maximum(values, 0))
+    if constraint.any_sign:
+        free = model.gram - gram(factor[taken])
+        return float(np.linalg.eigvalsh(deflate.T @ free @ deflate).max(initial=0))
+    # A limit on signs needs the features themselves, so a sample stands in for the others.
+    others = np.setdiff1d(np.arange(len(factor)), pool, assume_unique=True)
+    stride = 1 + len(others) // tuning.CEILING_SAMPLE
+    rows = [factor[np.setdiff1d(pool, taken)], stride**0.5 * factor[others[::stride]]]
+    left = Factored(np.vstack(rows) @ deflate.astype(factor.dtype))
+    if not left.diagonal.any():
+        return 0
+    dense = SolverOptions(n_components=1, l2=1, tol=1e-5)
+    settings = replace(Settings.of(dense, model.eps, tuning.CEILING_EFFORT), constraint=constraint)
+    best = AdjustedVariance(left, settings).solve(dense, None, 1).loadings
+    return float(np.vdot(best, left.product(best)))

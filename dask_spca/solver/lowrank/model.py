@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from dask_spca._util.arrays import Floats, Index
-from dask_spca.solver.eigen import descending_eigh
-from dask_spca.solver.nystrom import extend_model
-from dask_spca.solver.operators import Dense, Factored, Operator, Ridged, gram
+from dask_spca.solver.eigen import descending_eigh, whitening
+from dask_spca.solver.operators import Dense, Factored, Operator, Ridged, blocks, gram
+from dask_spca.solver.settings import TINY, rank_tolerance
 
 
 @dataclass(frozen=True)
@@ -50,17 +50,9 @@ class Model:
         factor[self.diagonal <= 0] = 0
         return replace(self, low_rank=Factored(factor))
 
-    def covers(self, features: Index) -> bool:
-        """Whether the working set holds all of `features`."""
-        return bool(np.isin(features, self.subset).all())
-
     def exact(self) -> Operator:
         """S on the working set."""
         return Dense(self.block, (self.diagonal[self.subset] > 0).astype(np.float64))
-
-    def lower_bound(self, pool: Index) -> Operator:
-        """The low-rank part on `pool`. Whatever gains on it gains at least as much on S."""
-        return self.low_rank.restrict(pool)
 
     def estimate(self, pool: Index) -> Operator:
         """The best guess at S on `pool`: the low-rank part, with each exact entry put in."""
@@ -72,3 +64,44 @@ class Model:
         matrix = operator.submatrix(np.arange(len(pool)))
         matrix[np.ix_(here, here)] = self.exact().submatrix(there)
         return Dense(matrix, np.ones(len(pool)))
+
+
+def extend_model(factor: Floats, probes: Floats, products: Floats, eps: float) -> Floats:
+    """Add columns to `factor`, so that `factor @ factor.T` is exact on `probes` and stays below S.
+
+    This is Nystrom's approximation of what the factor misses, from `products = S @ probes`. The
+    arithmetic is float64, a block of rows at a time, and the result has the dtype of `factor`.
+    """
+    rank, width = factor.shape[1], probes.shape[1]
+    parts = list(blocks(len(factor), rank + width))
+    overlap, covariance = np.zeros((rank, width)), np.zeros((width, width))
+    for rows in parts:
+        block = np.asarray(probes[rows], dtype=np.float64)
+        overlap += factor[rows].T @ block
+        covariance += block.T @ products[rows]
+    scale = _scales(factor, probes, products, covariance.diagonal())
+    missed = (covariance + covariance.T) / 2 - overlap.T @ overlap
+    whiten = whitening(missed / np.outer(scale, scale), rank_tolerance(eps))
+    whiten = np.asfortranarray(whiten[:, ::-1]) / scale[:, None]
+    known = overlap @ whiten
+    extended = np.empty((len(factor), rank + whiten.shape[1]), dtype=factor.dtype)
+    for rows in parts:
+        extended[rows, :rank] = factor[rows]
+        extended[rows, rank:] = products[rows] @ whiten - factor[rows] @ known
+    return extended
+
+
+def _scales(factor: Floats, probes: Floats, products: Floats, variances: Floats) -> Floats:
+    """The size against which each probe's rounding is judged.
+
+    A probe's own variance may be 0 while the features that it sums are large. So their variances,
+    as far as the model and the products show them, count too.
+    """
+    lengths = np.maximum(np.einsum("ij,ij->j", probes, probes, dtype=np.float64), TINY)
+    steepest = np.max(variances / lengths, initial=TINY)
+    summed = np.zeros(len(lengths))
+    for rows in blocks(len(factor), factor.shape[1] + len(lengths)):
+        seen = np.square(products[rows], dtype=np.float64) @ (1 / lengths) / len(lengths) / steepest
+        summed += (seen + np.vecdot(factor[rows], factor[rows])) @ probes[rows] ** 2
+    scales: Floats = np.sqrt(np.maximum(variances, 0) + summed)
+    return np.where(scales > 0, scales, 1)

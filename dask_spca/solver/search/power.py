@@ -1,32 +1,24 @@
-"""The inverse power iteration: one step, with a rule for each kind of sparsity.
+"""The inverse power iteration, with a rule for each kind of sparsity, and races between starts.
 
 The symbols are those of docs/method.md. `f` is a unit loading vector, `mu = S f / sqrt(f'Sf)` is
 each feature's covariance with its standardised score, and `lam` is its cost `F(f)`.
+
+A rule has a `cost` to minimise, and a `select` that never raises it: from the sizes of `mu`, it
+gives the sizes of the next loadings, up to scale.
 """
 
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from dask_spca._util.arrays import Floats, Index
+from dask_spca.solver import tuning
 from dask_spca.solver.operators import Operator
-from dask_spca.solver.selection import dots, largest, strength, unit
+from dask_spca.solver.selection import largest, unit, varied, winner
 from dask_spca.solver.settings import TINY, Settings, Status
 
 
-class Rule(Protocol):
-    """A cost to minimise, and the selection that never raises it."""
-
-    def cost(self, f: Floats, variance: Floats) -> Floats:
-        """The positive cost of each row."""
-
-    def select(self, size: Floats, lam: Floats, tie: float) -> Floats:
-        """The sizes of the next loadings, up to scale, from the sizes of `mu`."""
-
-
-@dataclass(frozen=True)
-class Count:
+class Count(NamedTuple):
     """The most variance from `n_nonzero` features."""
 
     n_nonzero: int
@@ -38,8 +30,7 @@ class Count:
         return size * largest(size, self.n_nonzero, tie)
 
 
-@dataclass(frozen=True)
-class Penalty:
+class Penalty(NamedTuple):
     """The least `(l2 ||f||_2 + l1 ||f||_1 + l0 ||f||_0) / sqrt(f'Sf)`."""
 
     l0: float
@@ -48,8 +39,7 @@ class Penalty:
 
     def cost(self, f: Floats, variance: Floats) -> Floats:
         numerator = self.l2 + self.l1 * np.abs(f).sum(axis=-1) + self.l0 * (f != 0).sum(axis=-1)
-        cost: Floats = numerator / np.sqrt(variance)
-        return cost
+        return np.asarray(numerator / np.sqrt(variance))
 
     def select(self, size: Floats, lam: Floats, tie: float) -> Floats:
         t = lam[:, None] * size - self.l1
@@ -60,8 +50,7 @@ class Penalty:
         return t * largest(t, gain.argmax(axis=1) + 1, tie)
 
 
-@dataclass(frozen=True)
-class Reach:
+class Target(NamedTuple):
     """The fewest features that reach `variance`, and among those the most variance.
 
     The next variance is at least the squared length of the kept part of `mu`, so a vector that
@@ -72,12 +61,14 @@ class Reach:
 
     def cost(self, f: Floats, variance: Floats) -> Floats:
         count = np.where(variance >= self.variance, (f != 0).sum(axis=-1), f.shape[-1] + 1)
-        cost: Floats = count + self.variance / variance
-        return cost
+        return np.asarray(count + self.variance / variance)
 
     def select(self, size: Floats, lam: Floats, tie: float) -> Floats:
         counts = (_running_squares(size) < self.variance).sum(axis=1) + 1
         return size * largest(size, counts, tie)
+
+
+Rule = Count | Penalty | Target
 
 
 def _running_squares(sizes: Floats) -> Floats:
@@ -85,8 +76,7 @@ def _running_squares(sizes: Floats) -> Floats:
     return np.sort(sizes**2, axis=1)[:, ::-1].cumsum(axis=1)
 
 
-@dataclass(frozen=True)
-class Iterates:
+class Iterates(NamedTuple):
     """A batch of unit vectors with what a step needs to know about them."""
 
     f: Floats
@@ -95,11 +85,11 @@ class Iterates:
     lam: Floats
 
     def take(self, rows: Index) -> "Iterates":
-        return Iterates(self.f[rows], self.product[rows], self.variance[rows], self.lam[rows])
+        return Iterates(*(each[rows] for each in self))
 
 
 def _variance(f: Floats, product: Floats) -> Floats:
-    return np.maximum(dots(f, product), TINY)
+    return np.asarray(np.maximum(np.vecdot(f, product), TINY))
 
 
 def evaluate(operator: Operator, rule: Rule, f: Floats) -> Iterates:
@@ -111,7 +101,7 @@ def evaluate(operator: Operator, rule: Rule, f: Floats) -> Iterates:
 
 def follow(rule: Rule, mu: Floats, lam: Floats, settings: Settings) -> Floats:
     """The unit vectors that `rule` makes of `mu`."""
-    sizes = rule.select(strength(mu, settings.nonnegative), lam, settings.tie)
+    sizes = rule.select(settings.constraint.strength(mu), lam, settings.tie)
     return unit(np.copysign(sizes, mu))
 
 
@@ -144,3 +134,50 @@ def converge(
             return now, Status(n_iter)
         streak = streak + 1 if progress else 0
     return now, Status(settings.max_iter, converged=False)
+
+
+def race(
+    operator: Operator, rule: Rule, now: Iterates, places: int, settings: Settings
+) -> Iterates:
+    """Step all rows together, dropping the worse half each time, until the best `places` remain."""
+    for n_steps in range(settings.max_iter + 1):
+        order = varied(now.lam, np.abs(now.f @ now.f.T), tuning.SAME_START, settings.tie)
+        if n_steps == settings.max_iter or (n_steps and len(order) <= 2 * places):
+            break
+        now = now.take(order[: max(places, -(-len(order) // 2))])
+        now = (_overshoot if isinstance(rule, Count) else step)(operator, rule, now, settings)
+    return now.take(order[:places])
+
+
+def best_of(
+    operator: Operator, rule: Rule, now: Iterates, settings: Settings, places: int = 1
+) -> tuple[Floats, Status]:
+    """Race the rows, run the finalists to convergence, and return the winner."""
+    finalists = race(operator, rule, now, min(4, places + len(now.f) // 12), settings)
+    rows = np.arange(len(finalists.f))[:, None]
+    runs = [converge(operator, rule, finalists.take(row), settings) for row in rows]
+    vectors, costs = np.vstack([r.f for r, _ in runs]), np.hstack([r.lam for r, _ in runs])
+    best = winner(vectors, costs, max(settings.tie, 10 * settings.tol))
+    return vectors[best], runs[best][1]
+
+
+def uncorrelated(now: Iterates, count: int, tie: float) -> Floats:
+    """The best `count` rows, passing over those whose scores nearly repeat a better row's."""
+    deviation = np.sqrt(now.variance)
+    correlation = now.f @ now.product.T / deviation / deviation[:, None]
+    return now.f[varied(now.lam, np.abs(correlation), tuning.SAME_SCORE, tie)[:count]]
+
+
+def _overshoot(operator: Operator, rule: Rule, now: Iterates, settings: Settings) -> Iterates:
+    """A step on `S - cI`, kept only where it helps.
+
+    With a fixed count the shift moves no optimum. It removes most of the pull of a feature on
+    itself, which on weakly correlated data stalls the plain step at once.
+    """
+    own = np.where(now.f != 0, operator.diagonal, now.variance[:, None]).min(axis=1, keepdims=True)
+    shifted = now._replace(product=now.product - tuning.OVERSHOOT * own * now.f)
+    after = step(operator, rule, shifted, settings)
+    worse = after.lam >= now.lam * (1 - settings.tie)
+    for new, old in zip(after, now, strict=True):
+        new[worse] = old[worse]
+    return after

@@ -1,0 +1,33 @@
+"""Whole fits and paths, on an operator that is held in memory."""
+
+from dask_spca.options import SolverOptions
+from dask_spca.solver import tuning
+from dask_spca.solver.objective import Components
+from dask_spca.solver.operators import Operator
+from dask_spca.solver.search.adjusted import AdjustedVariance
+from dask_spca.solver.settings import Settings
+
+
+def solve(operator: Operator, options: SolverOptions, eps: float) -> Components:
+    """The sparse components of `operator`, whose entries come from products of precision `eps`."""
+    return solve_path(operator, [options], eps)[0]
+
+
+def solve_path(operator: Operator, budgets: list[SolverOptions], eps: float) -> list[Components]:
+    """One fit for each budget, in the order given. Each starts from the next smaller one."""
+    objective = AdjustedVariance(operator, Settings.of(budgets[0], eps))
+    sparsest, *others = smallest_first(budgets, operator.size)
+    fits = {sparsest: objective.solve(budgets[sparsest], None, 1)}
+    warm = fits[sparsest].loadings.T
+    for position in others:
+        fit = objective.solve(budgets[position], warm, tuning.WARM_EFFORT)
+        # Without refinement, better early components can leave less for the later ones.
+        if objective.added(fit.loadings.T).sum() < objective.added(warm).sum():
+            fit = objective.climb(budgets[position], warm, tuning.WARM_EFFORT)
+        fits[position], warm = fit, fit.loadings.T
+    return [fits[position] for position in range(len(budgets))]
+
+
+def smallest_first(budgets: list[SolverOptions], n_features: int) -> list[int]:
+    """The positions of the budgets, from the sparsest to the densest."""
+    return sorted(range(len(budgets)), key=lambda i: sum(budgets[i].sizes(n_features)))

@@ -1,0 +1,1 @@
+"""The search for the most adjusted variance, on an operator that is held in memory."""

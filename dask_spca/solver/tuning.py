@@ -1,0 +1,54 @@
+"""How hard the solver works. No value here makes an answer invalid, only better or slower.
+
+Work is counted in entries read from memory. A pair such as `STARTS` is the fewest and the most to
+make; between them the number is its `_RATE` over the square root of one step's work.
+"""
+
+# Operators
+SMALL = 200  # up to this many features, a plain matrix is faster than any structure
+DENSE_COPY, FACTORED_COPY = 600, 1500  # the largest submatrices that soon repay their forming
+CACHED = 1 << 17  # entries of a temporary that stays in cache
+BLAS_SPEEDUP = 16  # a batched dense product shares each read among about this many vectors
+SELECTION_WORK = 15  # choosing a vector's largest entries costs as much as this many reads of it
+MAX_BASIS, MAX_BASIS_ENTRIES = 320, 1 << 24  # Lanczos restarts here, to bound its memory
+MAX_GRAM = 400  # up to this rank, a factor's Gram matrix gives eigenvalues sooner than Lanczos
+
+# Starts
+WARM_EFFORT = 0.15  # a warm start is usually the winner, so it needs few rivals
+LATER_EFFORT = 0.5  # the first component matters most, and refinement corrects the others
+START_RATE, STARTS = 16000, (2, 128)  # keeps the race about as long as the rest of a search
+SCAN_WORK, SCAN_HITS = (1e6, 7e7), 10  # within this work, scan until any support is met ten times
+DIRECTIONS, DIRECTION_STEPS = 8, 3  # rough eigenvectors are enough to start from
+FEW_FEATURES, RANDOM_STARTS = 32, 16  # so few columns are too few starts, so random ones join
+SAME_START, SAME_SCORE, SAME_SOLUTION = 0.95, 0.9, 0.97  # closer ones end at the same optimum
+
+# One component
+OVERSHOOT = 0.8  # the share of a feature's pull on itself to remove; all of it would oscillate
+MAX_SWAP_SIZE = 40  # with more non-zeros, one swap gains too little to pay for its refit
+SWAP_RATE, SWAP_FINALISTS = 60, (2, 24)  # over the non-zeros, since small supports are cheap
+ENTRANTS, LEAVERS = 40, 6  # good swaps are between the strongest outsiders and weakest members
+NEARBY = 2  # a penalised step clings to its count, so counts this near are searched too
+ROUGH_TOL, ROUGH_EFFORT = 1e-6, 0.25  # enough to settle a support, where a refit or a pass follows
+
+# Components together
+MOMENTUM = 0.6  # more overshoots whenever a support changes
+STRIDE_GROWTH, SHORTEST_STRIDE = 1.15, 1e-4  # slow growth, since a failed step is wasted
+RESTART_RATE, RESTARTS = 5000, (0, 32)  # a large problem gains too little from any
+OVERLONG_STRIDES, MIXING = (3.0, 8.0, 1.8, 20.0), 0.75  # far enough to leave a local optimum
+HEAT_STEPS, FINALISTS = 4, 5  # a few steps show which restarts are promising
+MARGIN = 1e-5  # a restart must win by this much, so that rounding cannot choose the winner
+RUGGED = 1e-3  # a restart that wins by this much shows many optima, so the race is run again
+WORTH_A_ROUND, MAX_ROUNDS = 2e-4, 4  # after such a gain, other features may deserve the pool
+REPEAT_EFFORT = 0.1  # a round that only follows the pool needs few restarts
+RECOMBINED_RATE, RECOMBINED = 2500, (2, 4)  # each is refined, so each costs a restart
+RUNNERS_UP, MAX_PARTS = 16, 120  # recombining costs the square of the number of parts
+HANDICAP = 0.04  # refinement seldom makes up a greater shortfall
+
+# The low-rank model
+MAX_PASSES = 12  # a model that is still changing by now has no low-rank structure to find
+SETTLED = 1e-4  # a pass is not worth a smaller relative gain
+SETTLED_FREE, SETTLED_SIZE = 5e-3, 2e-2  # looser where the count is free, as variance follows it
+FIRST_POOL, FIRST_EFFORT = 20_000, 2  # the first search is wide, since later ones stay near it
+MAX_REPOOLS = 8  # a pool stops moving well before this
+SMALL_WORKING_SET = 1000  # a pass takes hardly longer for this many than for none
+CEILING_SAMPLE, CEILING_EFFORT = 30_000, 0.2  # a non-negative ceiling only has to be near
