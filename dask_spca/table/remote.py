@@ -2,23 +2,29 @@
 
 import asyncio
 import atexit
+import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl
 from weakref import WeakValueDictionary
 
 from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest
 from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.core.sync import sync
-from zarr.storage import FsspecStore, StorePath, WrapperStore
+from zarr.storage import FsspecStore, ObjectStore, StorePath, WrapperStore
 
 from dask_spca.errors import InputError
+
+T = TypeVar("T")
 
 ATTEMPTS, FIRST_CONTACT_ATTEMPTS = 11, 5
 FIRST_DELAY = 0.05  # seconds; it doubles each time
 IN_FLIGHT = 64  # requests per task
 _PASSING_CLIENT_ERRORS = (408, 425, 429)
+_METADATA = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 _SHORTEST_SECRET = 8
 _URL = re.compile(r"(\w+://)(?:[^/\s]*@)?([^\s?'\"]*)(?:\?[^\s'\"]*)?")
 _CONNECTED: WeakValueDictionary[int, Any] = WeakValueDictionary()  # file systems, by their id
@@ -29,12 +35,24 @@ def without_secrets(text: object) -> str:
     return _URL.sub(r"\1\2", str(text))
 
 
-def describe(place: StorePath) -> str:
-    store = place.store
+def innermost(store: Store) -> Any:
     while isinstance(store, WrapperStore):
         store = store._store
-    root = store.fs.unstrip_protocol(store.path) if isinstance(store, FsspecStore) else store
-    return without_secrets(f"{root}/{place.path}".rstrip("/"))
+    return store
+
+
+def describe(place: StorePath) -> str:
+    root = store = innermost(place.store)
+    if isinstance(store, FsspecStore):
+        root = store.fs.unstrip_protocol(store.path)
+    elif isinstance(store, ObjectStore):
+        root = getattr(store.store, "url", store)
+    return without_secrets(f"{without_secrets(root)}/{place.path}".rstrip("/"))
+
+
+def retrying(store: Store) -> Store:
+    """Subclasses of the remote stores keep their own way of reading."""
+    return RetryingStore(store) if type(store) in (FsspecStore, ObjectStore) else store
 
 
 def open_url(url: str, storage_options: Mapping[str, Any] | None) -> "RetryingStore":
@@ -43,6 +61,10 @@ def open_url(url: str, storage_options: Mapping[str, Any] | None) -> "RetryingSt
         # By default s3fs has ten connections, and asks for each object's size before reading it.
         config = {"max_pool_connections": 2 * IN_FLIGHT, **options.get("config_kwargs", {})}
         options = {"max_concurrency": 1, **options, "config_kwargs": config}
+    elif url.startswith(("http://", "https://")) and "?" in url:
+        # A signature belongs after each key, not after the name of the store.
+        url, _, query = url.partition("?")
+        options["params"] = dict(parse_qsl(query, True), **options.get("params", {}))
     try:
         store = FsspecStore.from_url(url, storage_options=options, read_only=True)
     except ImportError as error:
@@ -65,12 +87,21 @@ def fetch(
     byte_range: ByteRequest | None = None,
 ) -> None:
     """Hand each key's bytes to `receive` as they arrive; None stands for an absent key."""
+
+    async def get(key: str) -> None:
+        found = await (place / key).get(byte_range=byte_range)
+        receive(key, None if found is None else found.to_bytes())
+
+    in_lanes(get, keys)
+
+
+def in_lanes(request: Callable[[str], Awaitable[None]], keys: Iterable[str]) -> None:
+    """Make a request for each key, many at a time."""
     pending = iter(keys)
 
     async def lane() -> None:
         for key in pending:
-            found = await (place / key).get(byte_range=byte_range)
-            receive(key, None if found is None else found.to_bytes())
+            await request(key)
 
     async def all_lanes() -> None:
         lanes = [asyncio.create_task(lane()) for _ in range(IN_FLIGHT)]
@@ -83,36 +114,107 @@ def fetch(
     sync(all_lanes())
 
 
-class RetryingStore(WrapperStore[FsspecStore]):
+class Refused(OSError):
+    """A failure that trying again would not mend."""
+
+
+class Forbidden(Refused):
+    """Status 403, which a bucket that cannot be listed also gives for an absent key."""
+
+
+class RetryingStore(WrapperStore[Any]):
     """Only "not found" counts as an absent chunk; any other failure is retried, then raised."""
 
     # Where zarr has this, its wrapper's version would go around `get`.
     get_ranges = getattr(Store, "get_ranges", None)
 
-    def __init__(self, store: FsspecStore, attempts: int = ATTEMPTS) -> None:
+    def __init__(self, store: Store, attempts: int = ATTEMPTS) -> None:
         super().__init__(store)
         self._attempts = attempts  # until the first answer
+        self._hides_absence = False
+
+    @property
+    def is_web(self) -> bool:
+        return str(self).startswith("http")
 
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
-        _CONNECTED[id(self._store.fs)] = self._store.fs
+        try:
+            return await self._get(key, prototype, byte_range)
+        except Forbidden:
+            # zarr looks for the metadata of both its formats. A chunk is never guessed absent.
+            if key.rpartition("/")[2] in _METADATA and await self._forbids_absent_keys(prototype):
+                return None
+            raise
+
+    async def _get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        async def request() -> Buffer | None:
+            return _as_asked(await self._store.get(key, prototype, byte_range), byte_range)
+
+        return await self.retried(key, request)
+
+    async def _forbids_absent_keys(self, prototype: BufferPrototype) -> bool:
+        """Whether the store's own metadata can be read, while a made-up key is forbidden."""
+        if not self._hides_absence:
+            requests = (self._get(key, prototype) for key in (uuid.uuid4().hex, *_METADATA))
+            absent, *others = await asyncio.gather(*requests, return_exceptions=True)
+            readable = any(isinstance(answer, Buffer) for answer in others)
+            self._hides_absence = readable and isinstance(absent, Forbidden)
+        return self._hides_absence
+
+    async def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        """Where the store cannot be listed, the names in its consolidated metadata, if any."""
+
+        async def request() -> list[str]:
+            return [name async for name in self._store.list_dir(prefix)]
+
+        names = None
+        with suppress(Refused):
+            names = None if self.is_web else await self.retried(prefix, request)
+        for name in await self._consolidated_names(prefix) if names is None else names:
+            yield name
+
+    async def _consolidated_names(self, prefix: str) -> list[str]:
+        """From the group's own metadata, or else from that of the nearest group above it."""
+        parts = [part for part in prefix.split("/") if part]
+        for depth in reversed(range(len(parts) + 1)):
+            above = StorePath(self, "/".join(parts[:depth]))
+            v3, v2 = await asyncio.gather((above / "zarr.json").get(), (above / ".zmetadata").get())
+            found = json.loads(file.to_bytes()) if (file := v3 or v2) else {}
+            if paths := (found.get("consolidated_metadata") or found).get("metadata"):
+                below = "".join(f"{part}/" for part in parts[depth:])
+                inside = (path.removeprefix(below) for path in paths if path.startswith(below))
+                return sorted({path.partition("/")[0] for path in inside} - {*_METADATA})
+        return []
+
+    async def retried(self, key: str, request: Callable[[], Awaitable[T]]) -> T:
+        system = getattr(self._store, "fs", None)
+        if system is not None:
+            _CONNECTED[id(system)] = system
+        kind: type[OSError] = OSError
         for attempt in range(self._attempts):
             if attempt:
                 await asyncio.sleep(FIRST_DELAY * 2 ** (attempt - 1))
             try:
-                found = await self._store.get(key, prototype, byte_range)
+                found = await request()
                 self._attempts = ATTEMPTS
-                return _as_asked(found, byte_range)
+                return found
             except Exception as error:
-                cause = _redacted(error, self._store.fs.storage_options)
-                if _is_lasting(error):
+                cause = _redacted(error, getattr(system, "storage_options", {}))
+                # obstore has already tried again.
+                if _is_lasting(error) or (system is None and not isinstance(error, EOFError)):
+                    kind = Forbidden if _status(error) == 403 else Refused
                     remedy = "Check the URL, storage_options and your access"
                     break
         else:
             remedy = f"It failed {attempt + 1} times: check that file, the server and the network"
+        if kind is Forbidden:
+            remedy += ". A chunk that was never written needs the right to list the bucket"
         # Raised outside the handler, so that the original error and its URL are not chained.
-        raise OSError(f"{describe(StorePath(self, key))} gave {cause}. {remedy}.")
+        raise kind(f"{describe(StorePath(self, key))} gave {cause}. {remedy}.")
 
     def __repr__(self) -> str:
         return describe(StorePath(self))
@@ -145,11 +247,19 @@ def _as_asked(found: Buffer | None, byte_range: ByteRequest | None) -> Buffer | 
     return found
 
 
+def _status(error: Exception) -> Any:
+    # Only aiohttp always gives a number. These are the errors of s3fs, obstore and gcsfs.
+    denied = isinstance(error, PermissionError) or type(error).__name__ == "PermissionDeniedError"
+    if denied or str(error).startswith("Forbidden"):
+        return 403
+    return getattr(error, "status", None) or getattr(error, "code", None)
+
+
 def _is_lasting(error: Exception) -> bool:
-    status = getattr(error, "status", None) or getattr(error, "code", None)
-    if isinstance(status, int) and 400 <= status < 500:
+    if isinstance(status := _status(error), int) and 400 <= status < 500:
         return status not in _PASSING_CLIENT_ERRORS
-    return isinstance(error, PermissionError | TypeError) or "Credentials" in type(error).__name__
+    lasting = isinstance(error, TypeError | NotImplementedError)
+    return lasting or "Credentials" in type(error).__name__
 
 
 def _redacted(error: Exception, storage_options: Mapping[str, Any]) -> str:

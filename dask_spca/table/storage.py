@@ -13,6 +13,7 @@ from dask.typing import Key
 from dask_spca._util.arrays import Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.table.grid import Box, Grid, within
+from dask_spca.table.stamps import Stamps
 
 Graph = Mapping[Key, Any]
 
@@ -36,6 +37,10 @@ class Storage(ABC):
     @abstractmethod
     def fingerprint(self) -> str:
         """Text that changes when the array is seen to have been rewritten."""
+
+    def stamps(self, axis: int, length: int) -> Stamps:
+        """Of the first `length` steps of an axis. By default, appending counts as a rewrite."""
+        return Stamps(length, self.fingerprint(), "")
 
     def prefix_fingerprint(self, axis: int, length: int) -> str:
         """The same for the first `length` steps of an axis, where that can be had cheaply."""

@@ -1,34 +1,32 @@
 """Reads a zarr array: with tensorstore where it can, else with zarr itself."""
 
 import copy
-import hashlib
 import json
 import logging
 import os
-from bisect import bisect_left
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import tensorstore
 import zarr
-from zarr.abc.store import SuffixByteRequest
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
-from zarr.storage import FsspecStore, LocalStore, StorePath
+from zarr.storage import LocalStore, StorePath
 
 from dask_spca._util.arrays import Array
 from dask_spca._util.scratch import Scratch
 from dask_spca.table.grid import Box, Grid, box_shape, overlap, within
-from dask_spca.table.remote import RetryingStore, describe, fetch, without_secrets
+from dask_spca.table.remote import RetryingStore, describe, fetch, retrying, without_secrets
+from dask_spca.table.stamps import Stamps
 from dask_spca.table.storage import REQUEST_BYTES, Storage
 from dask_spca.table.visibility import cannot_see, local_folder, metadata_key, require_visible
+from dask_spca.table.zarr_files import ZarrFiles
 
 logger = logging.getLogger("dask_spca")
 
 _REMOTE_READERS = 8  # with zarr's own reader; each keeps up to ten requests in flight
 _LARGEST_WHOLE_SHARD = 2**28
-_CHUNKS_LISTED, _CHUNKS_SAMPLED, _TAIL_BYTES = 4096, 16, 256  # for fingerprints
 _LOADED_IN = os.getpid()
 
 
@@ -37,15 +35,15 @@ class ZarrStorage(Storage):
         self.folder = (folder := local_folder(array)) and folder.absolute()
         if self.folder is not None:
             array = _in_store(array, StorePath(LocalStore(self.folder, read_only=True)))
-        elif type(array.store) is FsspecStore:
-            array = _in_store(array, StorePath(RetryingStore(array.store), array.path))
+        elif (store := retrying(array.store)) is not array.store:
+            array = _in_store(array, StorePath(store, array.path))
         self.array = array
         self.dtype = np.dtype(array.dtype).newbyteorder("=")
         self.remote = isinstance(array.store, RetryingStore)
-        self.grid = self._files = _grid(array, array.shards if _is_regular(array) else None)
+        self.grid = self._files = _grid(array, of_files=True)
         # Only tensorstore reads part of a shard as fast as all of it.
         if self.folder or self._files.largest * self.dtype.itemsize > _LARGEST_WHOLE_SHARD:
-            self.grid = _grid(array, None)
+            self.grid = _grid(array, of_files=False)
         self._fast: Any = None
         self._threads = 1
 
@@ -153,43 +151,15 @@ class ZarrStorage(Storage):
                 return f"{self.location}/{self.array.metadata.encode_chunk_key(index)}"
         return self.location
 
+    def stamps(self, axis: int, length: int) -> Stamps:
+        self._require_visible()
+        return ZarrFiles(self.array, self.folder, self._files).stamps(axis, length)
+
     def fingerprint(self) -> str:
-        metadata = json.dumps(self.array.metadata.to_dict(), sort_keys=True, default=str)
-        stats = [stat and (stat.st_size, stat.st_mtime_ns) for stat in self._stats(self._files)]
-        return _digest([self.location, metadata, stats or self._tails(self._files)])
+        return ZarrFiles(self.array, self.folder, self._files).fingerprint()
 
     def prefix_fingerprint(self, axis: int, length: int) -> str:
-        """From the sizes and ends of the full chunks before `length`, which copies keep."""
-        if not (self.folder or self.remote):
-            return ""
-        starts, own = list(self._files.starts), self._files.starts[axis]
-        # A chunk that ends after `length` may have been filled up since.
-        full = length // own.step if isinstance(own, range) else bisect_left(own, length) - 1
-        starts[axis] = own[: max(full, 0)]
-        grid = Grid(self._files.shape, tuple(starts))
-        return _digest([[stat and stat.st_size for stat in self._stats(grid)], self._tails(grid)])
-
-    def _stats(self, grid: Grid) -> list[os.stat_result | None]:
-        if self.folder is None:
-            return []
-        files = [self.folder / key for key in self._spread(grid, _CHUNKS_LISTED)]
-        return [file.stat() if file.exists() else None for file in files]
-
-    def _tails(self, grid: Grid) -> list[str | None]:
-        keys = self._spread(grid, _CHUNKS_SAMPLED)
-        tails: dict[str, bytes | None] = {}
-        fetch(self.array.store_path, keys, tails.__setitem__, SuffixByteRequest(_TAIL_BYTES))
-        return [tail.hex() if (tail := tails[key]) else None for key in keys]
-
-    def _spread(self, grid: Grid, most: int) -> list[str]:
-        """The keys of chunks spread evenly over a grid, from its first to its last."""
-        numbers = np.linspace(0, len(grid) - 1, min(len(grid), most)).astype(int)
-        indices = (tuple(map(int, np.unravel_index(number, grid.counts))) for number in numbers)
-        return [self.array.metadata.encode_chunk_key(index) for index in indices]
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+        return ZarrFiles(self.array, self.folder, self._files).prefix_fingerprint(axis, length)
 
 
 def _forked() -> bool:
@@ -197,17 +167,11 @@ def _forked() -> bool:
     return os.getpid() != _LOADED_IN
 
 
-def _is_regular(array: zarr.Array[Any]) -> bool:
+def _grid(array: Any, of_files: bool) -> Grid:
     try:
-        return array.chunks is not None
-    except NotImplementedError:
-        return False
-
-
-def _grid(array: Any, shards: tuple[int, ...] | None) -> Grid:
-    return Grid.of(
-        array.shape, (shards or array.chunks) if _is_regular(array) else array.write_chunk_sizes
-    )
+        return Grid.of(array.shape, (of_files and array.shards) or array.chunks)
+    except NotImplementedError:  # the chunks or shards are of several sizes
+        return Grid.of(array.shape, array.write_chunk_sizes if of_files else array.read_chunk_sizes)
 
 
 def _in_store(array: zarr.Array[Any], place: StorePath) -> zarr.Array[Any]:

@@ -1,0 +1,50 @@
+"""Stamps: what shows, without reading a file, that it has not been written to."""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+_SECOND, _KERNEL_TICK = 10**9, 10**7  # nanoseconds
+
+
+@dataclass(frozen=True)
+class Stamps:
+    """Digests of the stamps of the files that hold the first steps along an array's axis.
+
+    Equal digests mean equal values. Other digests may still stand for equal values, as in a copy.
+    """
+
+    settled: int  # the steps in files that appending leaves alone
+    of_settled: str
+    of_rest: str | None  # None where nothing but reading can tell
+
+
+NO_STAMPS = Stamps(0, "", None)
+
+
+def file_stamp(path: Path | os.DirEntry[str]) -> str:
+    """The time of the last status change counts too, since no program can set that back."""
+    stat = path.stat()
+    # A second write within one tick of the file system's clock would leave the same times.
+    tick = _KERNEL_TICK if stat.st_ctime_ns % _SECOND else 2 * _SECOND
+    if 0 < (left := stat.st_ctime_ns + tick - time.time_ns()) <= tick:
+        time.sleep(left / _SECOND)
+    return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+
+
+def files_under(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Each file with its key. Hidden ones and unfinished writes come and go, and are left out."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir():
+                yield from files_under(entry.path, f"{prefix}{entry.name}/")
+            elif not entry.name.startswith(".") and not entry.name.endswith(".partial"):
+                yield prefix + entry.name, entry
+
+
+def hashed(key: str, stamp: str) -> int:
+    """Sums of these are a digest that needs the files neither in order nor in memory."""
+    return int.from_bytes(hashlib.blake2b(f"{key} {stamp}".encode(), digest_size=16).digest())
