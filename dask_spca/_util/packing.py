@@ -2,8 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,8 +33,20 @@ def pack(value: Any, arrays: dict[str, Array]) -> Any:
     if is_dataclass(value):
         items = {field.name: getattr(value, field.name) for field in fields(value)}
         return {"kind": type(value).__name__, **pack(items, arrays)}
-    if isinstance(value, partial):
-        return pack([value.func.__name__, value.args, value.keywords], arrays)
     if isinstance(value, np.dtype):
         return value.name
     return value.item() if isinstance(value, np.generic) else value
+
+
+def flattened(value: Any) -> dict[str, Any]:
+    """The fields of a dataclass or dict, with those of nested ones among them."""
+    flat: dict[str, Any] = {}
+    for name, item in (value if isinstance(value, dict) else vars(value)).items():
+        flat |= flattened(item) if is_dataclass(item) or isinstance(item, dict) else {name: item}
+    return flat
+
+
+def rebuilt(kind: Any, flat: Mapping[str, Any]) -> Any:
+    """The inverse of `flattened`, for the dataclass `kind`."""
+    parts = (rebuilt(f.type, flat) if is_dataclass(f.type) else flat[f.name] for f in fields(kind))
+    return kind(*parts)

@@ -150,21 +150,21 @@ def solve_by_passes(request: Request, runner: Runner, plan: Plan, missing: Missi
     how = Sketching(table.n_columns, 1 if plan.exact else plan.n_probes, seed, table.dtype, missing)
     standardize = request.scaling.standardize
     weights = np.nan_to_num(request.weights[table.features_of(np.arange(table.n_columns))])
-    scatter = first_pass(runner, how, weights if standardize else weights * unit, standardize)
-    means, used = scatter.spread.means.unpacked(unit, offset), scatter.in_use
-    squares = (scatter.spread.squares * unit**2)[used]
+    crossed = first_pass(runner, how, weights if standardize else weights * unit, standardize)
+    means, used = crossed.means.unpacked(unit, offset), crossed.in_use
+    squares = (crossed.squares * unit**2)[used]
     features = Features.of(
         request, table.features_of(used), means.n_samples, means.mean[used], squares
     )
     scale = features.scatter_scale * unit[used]
     if plan.exact:
-        factor = scatter.centred_data()
+        factor = crossed.centred_data()
         factor *= scale
         operator = Factored(np.ascontiguousarray(factor.T))
         return Solution(
             features, *_solve_exactly(request, features, operator, table.dtype.name), "reduced", 1
         )
-    passes = _Passes(scatter, features, scale, plan)
+    passes = _Passes(crossed, features, scale, plan)
     found = solve_reduced(passes, list(request.fits), float(np.finfo(table.dtype).eps))
     n_passes = 1 if plan.keep else runner.count
     return Solution(
@@ -176,28 +176,28 @@ class _Passes:
     """The analysed covariance, as the solver's reduced route asks for it."""
 
     def __init__(
-        self, scatter: CrossProducts, features: Features, scale: Floats, plan: Plan
+        self, crossed: CrossProducts, features: Features, scale: Floats, plan: Plan
     ) -> None:
-        self._scatter, self._scale, self._uncentred = scatter, scale, features.uncentred
+        self._crossed, self._scale, self._uncentred = crossed, scale, features.uncentred
         self.diagonal = features.variance
         self.max_rank = 2 * plan.n_probes
         self.max_subset = plan.working_set
         self.max_probes = plan.n_probes // 2
-        self.dense_probes_cost_two = scatter.dense_probes_cost_two
+        self.dense_probes_cost_two = crossed.dense_probes_cost_two
 
     @property
     def count(self) -> int:
-        return self._scatter.runner.count
+        return self._crossed.runner.count
 
     def first_model(self) -> Floats:
-        factor = self._scatter.first_model(self._scale)
+        factor = self._crossed.first_model(self._scale)
         if self._uncentred is None:
             return factor
         # In float32, a large mean would drown the variance around it.
         return np.column_stack([factor, self._uncentred])
 
     def probe(self, vectors: Floats, subset: Index) -> tuple[Floats, Floats]:
-        products, block = self._scatter.probe(vectors * self._scale[:, None], subset)
+        products, block = self._crossed.probe(vectors * self._scale[:, None], subset)
         products *= self._scale[:, None]
         block *= np.outer(self._scale[subset], self._scale[subset])
         if (mean := self._uncentred) is not None:

@@ -5,33 +5,29 @@ scores Z V or products Z'U, so a product with the covariance can take two passes
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from dask_spca._util.arrays import Floats, Index, Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.passes.planning.resources import Resources
-from dask_spca.passes.running.run import Blocks, Runner
-from dask_spca.reductions import Means, Missing
-from dask_spca.reductions.centring import FLOAT32_RANGE, require_complete, row_pieces
+from dask_spca.passes.running.run import Runner
+from dask_spca.reductions import Block, Means, Missing, Reduction
+from dask_spca.reductions.centring import FLOAT32_RANGE, row_pieces
 from dask_spca.reductions.probes import (
     ColumnProbe,
+    ColumnProbePass,
     RowProbe,
+    RowProbePass,
     Shift,
-    merge_column_probes,
-    merge_row_probes,
-    probe_columns,
-    probe_rows,
 )
 from dask_spca.reductions.products import mirror
 from dask_spca.reductions.sketch import (
+    ColumnSketchPass,
+    RowSketchPass,
     Sketching,
-    merge_column_sketches,
-    merge_row_sketches,
-    sketch_columns,
-    sketch_rows,
 )
 from dask_spca.solver import extend_model
 from dask_spca.solver.operators import gram
@@ -39,14 +35,6 @@ from dask_spca.table import InMemory, Table
 
 _NO_FEATURES = np.zeros(0, np.intp)
 _CACHED_ROWS = 2**12
-
-
-@dataclass(frozen=True)
-class Spread:
-    """What the first pass tells of each column, in stored units."""
-
-    means: Means
-    squares: Floats
 
 
 def load(runner: Runner) -> Runner:
@@ -59,13 +47,19 @@ def load(runner: Runner) -> Runner:
     whole = replace(
         runner.schedule, samples=table.samples.whole(), band_width=None, threads=threads
     )
-    values = replace(runner, schedule=whole).run(_only_block, lambda first, _: first)
+    values = replace(runner, schedule=whole).run(_LoadPass())
     return Runner(Table.of(InMemory(values), table.dtype), runner.schedule, local)
 
 
-def _only_block(blocks: Blocks) -> Matrix:
-    ((_, block),) = blocks
-    return block
+class _LoadPass(Reduction[Matrix]):
+    """Its schedule has one block, and no checkpoint."""
+
+    def fold(self, blocks: Iterable[Block]) -> Matrix:
+        (block,) = blocks
+        return block.values
+
+    def merge(self, total: Matrix, part: Matrix) -> Matrix:
+        raise AssertionError("one block needs no merging")
 
 
 class CrossProducts(ABC):
@@ -73,11 +67,11 @@ class CrossProducts(ABC):
 
     dense_probes_cost_two: bool
 
-    def __init__(self, runner: Runner, spread: Spread, missing: Missing) -> None:
-        self.runner, self.spread = runner, spread
-        means, table = spread.means, runner.table
+    def __init__(self, runner: Runner, means: Means, squares: Floats, missing: Missing) -> None:
+        self.runner, self.means, self.squares = runner, means, squares
+        table = runner.table
         self.in_use = means.in_use(missing)
-        self.size = np.sqrt(spread.squares[self.in_use] / max(means.n_samples, 1))
+        self.size = np.sqrt(squares[self.in_use] / max(means.n_samples, 1))
         self.dtype = table.dtype if _in_range(self.size) else np.dtype(np.float64)
         origin = means.mean[self.in_use].astype(self.dtype)
         if any(storage.density is not None for storage in table.storages):
@@ -126,11 +120,9 @@ class _ByRows(CrossProducts):
     dense_probes_cost_two = False
 
     def __init__(self, runner: Runner, how: Sketching) -> None:
-        merge = partial(merge_row_sketches, missing=how.missing)
-        sketch = runner.run(partial(sketch_rows, how=how), merge)
-        super().__init__(runner, Spread(sketch.means, sketch.squares), how.missing)
-        product = sketch.centred_product()
-        self._sketch = product if self._columns() is None else product[self.in_use]
+        sketch = runner.run(RowSketchPass(**vars(how)))
+        super().__init__(runner, sketch.means, sketch.squares, how.missing)
+        self._sketch = sketch.product if self._columns() is None else sketch.product[self.in_use]
 
     def first_model(self, scale: Floats) -> Floats:
         """In the blocks' precision throughout, since these are the largest arrays of a fit."""
@@ -158,22 +150,20 @@ class _ByRows(CrossProducts):
         return found.product, block
 
     def _pass(self, vectors: Floats, subset: Index, sums: np.dtype[np.floating]) -> RowProbe:
-        fold = partial(probe_rows, shift=self.shift, vectors=vectors, subset=subset, sums=sums)
-        return self.runner.run(fold, merge_row_probes, self._columns())
+        return self.runner.run(RowProbePass(self.shift, vectors, subset, sums), self._columns())
 
 
 class _ByColumns(CrossProducts):
     dense_probes_cost_two = True
 
     def __init__(self, runner: Runner, how: Sketching, weights: Floats, standardize: bool) -> None:
-        rows = np.arange(runner.table.n_rows)
-        fold = partial(sketch_columns, how=how, rows=rows, weights=weights, standardize=standardize)
-        sketch = runner.run(fold, merge_column_sketches)
-        means = replace(sketch.means, n_samples=int(sketch.filled.sum()))
-        require_complete(means, how.missing)
-        super().__init__(runner, Spread(means, sketch.squares), how.missing)
+        n_rows = runner.table.n_rows
+        sketch = runner.run(
+            ColumnSketchPass(**vars(how), n_rows=n_rows, weights=weights, standardize=standardize)
+        )
+        super().__init__(runner, sketch.means, sketch.squares, how.missing)
         self._sketch = sketch.product
-        self._subset, self._gathered = _NO_FEATURES, np.zeros((len(rows), 0))
+        self._subset, self._gathered = _NO_FEATURES, np.zeros((n_rows, 0))
 
     def first_model(self, scale: Floats) -> Floats:
         basis = _orthonormal(self._sketch - self._sketch.mean(axis=0))
@@ -213,21 +203,14 @@ class _ByColumns(CrossProducts):
         """A pass that reads only the chunks of `features`, if they are given."""
         scores = np.zeros((self.runner.table.n_rows, 0)) if scores is None else scores
         vectors = np.zeros((len(self.in_use), 0), self.dtype) if vectors is None else vectors
-        fold = partial(
-            probe_columns,
-            in_use=self.in_use,
-            shift=self.shift,
-            scores=scores.astype(self.dtype),
-            vectors=vectors,
-            subset=np.isin(np.arange(len(self.in_use)), subset),
+        chosen = np.isin(np.arange(len(self.in_use)), subset)
+        probing = ColumnProbePass(
+            self.in_use, self.shift, scores.astype(self.dtype), vectors, chosen
         )
-        found = self.runner.run(fold, merge_column_probes, self._columns(features))
+        found = self.runner.run(probing, self._columns(features))
+        nothing = np.zeros((0, scores.shape[1]))
         return (
-            found
-            if found.products
-            else replace(
-                found, features=(_NO_FEATURES,), products=(np.zeros((0, scores.shape[1])),)
-            )
+            found if found.products else ColumnProbe((_NO_FEATURES,), (nothing,), (), found.scores)
         )
 
     def _products(self, found: ColumnProbe, dtype: np.dtype[np.floating]) -> Floats:

@@ -13,14 +13,13 @@ from dask_spca._util.files import require_apart
 from dask_spca._util.packing import digest
 from dask_spca._util.scratch import Scratch
 from dask_spca.errors import InputError
-from dask_spca.fitting.full import read_moments
 from dask_spca.inputs import Source
 from dask_spca.options import CovarianceOptions, Method
 from dask_spca.passes.planning.planner import Plan, Workload, make_plan
 from dask_spca.passes.planning.resources import Resources
 from dask_spca.passes.running.checkpoint import Checkpoint
 from dask_spca.passes.running.run import Runner
-from dask_spca.reductions import BadFeature, Missing, Moments
+from dask_spca.reductions import BadFeature, Missing, Moments, MomentsPass
 
 _LARGEST_PEEK = 2**26  # cells decoded to see one sample
 
@@ -39,7 +38,7 @@ def planned(
     options: CovarianceOptions,
     method: Method,
     n_components: int = 1,
-    question: Any = None,
+    solving: Any = None,
 ) -> Iterator[tuple[Runner, Plan]]:
     """A runner and its plan. Within the context, bad values are reported by their labels."""
     resources = Resources.active(options.memory_bytes)
@@ -50,7 +49,7 @@ def planned(
         folder = Path(options.checkpoint).expanduser().absolute()
         require_apart(folder, [source.location])
         checkpoint, plan = Checkpoint.open(
-            folder, _identity(source, options.missing, method), plan, digest(question), resources
+            folder, _identity(source, options.missing, method), plan, digest(solving), resources
         )
     runner = Runner(
         source.table, plan.schedule, resources, _shows_progress(options.progress), checkpoint
@@ -63,7 +62,8 @@ def planned(
 
 def full_moments(source: Source, runner: Runner, missing: Missing) -> Moments:
     """Over all the source's features, selected or not."""
-    moments, selected = read_moments(runner, missing), source.table.selected
+    table, selected = runner.table, source.table.selected
+    moments = runner.run(MomentsPass(table.dtype, missing, *table.packing()))
     return moments if selected is None else moments.placed(selected, source.labels.size)
 
 

@@ -1,7 +1,17 @@
-"""Block kernels and the merging of their results. Arrays only: no dask and no labels."""
+"""What passes compute from blocks. Arrays only: no dask and no labels."""
 
 from dask_spca.reductions.centring import BadFeature, Missing
 from dask_spca.reductions.means import Means
-from dask_spca.reductions.moments import Moments, fold_moments, merge_moments
+from dask_spca.reductions.moments import Moments, MomentsPass, merge_moments
+from dask_spca.reductions.reduction import Block, Reduction
 
-__all__ = ["BadFeature", "Means", "Missing", "Moments", "fold_moments", "merge_moments"]
+__all__ = [
+    "BadFeature",
+    "Block",
+    "Means",
+    "Missing",
+    "Moments",
+    "MomentsPass",
+    "Reduction",
+    "merge_moments",
+]

@@ -1,6 +1,6 @@
 """Makes a block safe to multiply: shifted to near zero, with land and gaps taken out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -9,6 +9,7 @@ import numpy as np
 from dask_spca._util.arrays import Array, Floats, Index, Mask, Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.reductions.means import Means
+from dask_spca.reductions.reduction import Block
 
 Missing = Literal["raise", "mean", "drop_features"]
 
@@ -57,10 +58,25 @@ def densified(block: Matrix) -> Iterator[tuple[slice, Array]]:
         yield rows, piece.toarray()
 
 
-def pieces_to_centre(block: Matrix) -> Iterator[tuple[slice, Matrix]]:
-    if isinstance(block, np.ndarray):
-        return row_pieces(block, PIECE_ROWS)
-    return row_pieces(block, block.shape[0]) if np.isfinite(block.data).all() else densified(block)
+def centred_pieces(
+    blocks: Iterable[Block], dtype: np.dtype[Any], missing: Missing, scratch: Scratch
+) -> Iterator[tuple[Index, Centred]]:
+    """Blocks of rows, in centred pieces with their row numbers. Empty pieces are left out."""
+    seen = None
+    for block in blocks:
+        values = block.values
+        if isinstance(values, np.ndarray):
+            pieces = row_pieces(values, PIECE_ROWS)
+        elif np.isfinite(values.data).all():
+            pieces = row_pieces(values, values.shape[0])
+        else:
+            pieces = densified(values)
+        for span, rows in pieces:
+            piece = centre(rows, dtype, missing, scratch)
+            if piece.means.n_samples:
+                seen = seen.merge(piece.means) if seen else piece.means
+                require_complete(seen, missing)
+                yield block.rows[span], piece
 
 
 def centre(block: Matrix, dtype: np.dtype[Any], missing: Missing, scratch: Scratch) -> Centred:
@@ -73,20 +89,17 @@ def centre(block: Matrix, dtype: np.dtype[Any], missing: Missing, scratch: Scrat
     if not np.isfinite(origin).all():
         block, columns, origin = _without_land(block, origin, scratch)
     with np.errstate(invalid="ignore", over="ignore"):
-        values = np.subtract(
-            block, origin, out=scratch.writable("centred", block, dtype), dtype=dtype
-        )
+        values = shifted(block, origin, scratch)
         sums = _column_sums(values)
     holes = empty = None
     count, n_samples = np.full(len(columns), n_rows), n_rows if len(columns) else 0
     if not np.isfinite(sums).all():
-        holes = np.isnan(values)
-        np.copyto(values, 0, where=holes)
+        holes = fill_gaps(values, np.zeros(len(columns)))
         with np.errstate(invalid="ignore"):
             sums = values.sum(axis=0, dtype=np.float64)
         _require_finite(sums, columns)
         count -= np.count_nonzero(holes, axis=0)
-        empty = holes.all(axis=1)
+        empty = np.asarray(holes.all(axis=1))
         n_samples -= int(np.count_nonzero(empty))
     if dtype == np.float32 and _out_of_range(sums, values[0], values[-1]):
         values = values.astype(np.float64)
@@ -161,7 +174,7 @@ def _centre_sparse(block: Matrix, dtype: np.dtype[Any], missing: Missing) -> Cen
     full = np.flatnonzero(2 * np.bincount(block.indices, minlength=width) > n_rows)
     origin = np.zeros(width)
     origin[full] = _typical_values(block[:, full].toarray()) if len(full) else 0
-    values = shifted_sparse(block, origin)
+    values = shifted(block, origin.astype(block.dtype), Scratch())
     sums = np.bincount(values.indices, values.data, minlength=width)
     if _out_of_range(sums):
         values = values.astype(np.float64)
@@ -170,15 +183,32 @@ def _centre_sparse(block: Matrix, dtype: np.dtype[Any], missing: Missing) -> Cen
     )
 
 
-def shifted_sparse(block: Matrix, origin: Floats) -> Matrix:
-    """`block - origin`, for an origin that is zero in most columns."""
+def shifted(block: Matrix, origin: Floats, scratch: Scratch) -> Matrix:
+    """`block - origin` in the origin's precision; in place if the block is dense and writable.
+
+    For a sparse block, the origin should be zero in most columns.
+    """
+    if isinstance(block, np.ndarray):
+        out = scratch.writable("centred", block, origin.dtype)
+        return np.subtract(block, origin, out=out, dtype=origin.dtype)
+    block = block.astype(origin.dtype, copy=False)
     columns = np.flatnonzero(origin).astype(block.indices.dtype)
     if not len(columns):
         return block
     n_rows = block.shape[0]
     arrays = (
-        np.tile(origin[columns].astype(block.dtype), n_rows),
+        np.tile(origin[columns], n_rows),
         np.tile(columns, n_rows),
         np.arange(n_rows + 1, dtype=columns.dtype) * len(columns),
     )
     return block - type(block)(arrays, shape=block.shape)
+
+
+def fill_gaps(values: Matrix, fill: Floats) -> Mask:
+    """Replace each NaN by its column's `fill`. Returns where, among the stored values."""
+    if isinstance(values, np.ndarray):
+        holes: Mask = np.isnan(values)
+        np.copyto(values, fill.astype(values.dtype), where=holes)
+    elif (holes := np.isnan(values.data)).any():
+        values.data = np.where(holes, fill.astype(values.dtype)[values.indices], values.data)
+    return holes

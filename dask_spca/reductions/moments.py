@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from dask_spca._util.arrays import Floats, Index, Matrix
+from dask_spca._util.arrays import Floats, Index
 from dask_spca._util.scratch import Scratch
 from dask_spca.reductions.centring import (
     Centred,
     Missing,
-    centre,
-    pieces_to_centre,
+    centred_pieces,
     require_complete,
 )
 from dask_spca.reductions.means import Means
-from dask_spca.reductions.products import add_gram, add_product, mirror
+from dask_spca.reductions.products import PANEL, add_gram, add_product, mirror
+from dask_spca.reductions.reduction import Block, Memory, Reduction, Sizes
 
 _DEFERRED_PIECES = 128
 
@@ -48,15 +48,6 @@ class Moments:
     def copy(self) -> "Moments":
         return replace(self, scatter=self.scatter.copy(), cross=self.cross.copy())
 
-    def unpacked(self, scale: Floats, offset: Floats) -> "Moments":
-        """The moments of `data * scale + offset`. The matrices are changed in place."""
-        factor = scale[self.columns]
-        if (factor != 1).any():
-            self.scatter[...] *= factor
-            self.scatter[...] *= factor[:, None]
-            self.cross[...] *= factor[:, None]
-        return replace(self, means=self.means.unpacked(scale, offset))
-
     def placed(self, positions: Index, n_features: int) -> "Moments":
         """The same moments, with feature i moved to `positions[i]` among `n_features`."""
         means, columns = self.means.placed(positions, n_features), positions[self.columns]
@@ -72,34 +63,41 @@ class Moments:
         )
 
 
-def fold_moments(
-    blocks: Iterable[Matrix], n_features: int, dtype: np.dtype[Any], missing: Missing
-) -> Moments:
-    """The moments of blocks of rows, each of which is dead once the next is asked for."""
-    scratch = Scratch()
-    total = Moments.empty(n_features)
-    pieces = _centred_pieces(blocks, n_features, dtype, missing, scratch)
-    for (_, gappy), run in groupby(pieces, _kind):
-        for part in (_with_gaps if gappy else _without_gaps)(run, scratch):
-            total = merge_moments(total, part, missing)
-    return total
+@dataclass(frozen=True)
+class MomentsPass(Reduction[Moments]):
+    """The full route's pass, by rows. It finishes in real units: `stored * scale + offset`."""
 
+    dtype: np.dtype[Any]
+    missing: Missing
+    scale: Floats
+    offset: Floats
+    state = Moments
 
-def _centred_pieces(
-    blocks: Iterable[Matrix],
-    n_features: int,
-    dtype: np.dtype[Any],
-    missing: Missing,
-    scratch: Scratch,
-) -> Iterator[Centred]:
-    seen = Means.empty(n_features)
-    for block in blocks:
-        for _, rows in pieces_to_centre(block):
-            piece = centre(rows, dtype, missing, scratch)
-            if piece.means.n_samples:
-                seen = seen.merge(piece.means)
-                require_complete(seen, missing)
-                yield piece
+    def fold(self, blocks: Iterable[Block]) -> Moments:
+        scratch, total = Scratch(), Moments.empty(len(self.scale))
+        pieces = (piece for _, piece in centred_pieces(blocks, self.dtype, self.missing, scratch))
+        for (_, gappy), run in groupby(pieces, _kind):
+            for part in (_with_gaps if gappy else _without_gaps)(run, scratch):
+                total = self.merge(total, part)
+        return total
+
+    def merge(self, total: Moments, part: Moments) -> Moments:
+        return merge_moments(total, part, self.missing)
+
+    def finish(self, total: Moments) -> Moments:
+        factor = self.scale[total.columns]
+        if (factor != 1).any():
+            total.scatter[...] *= factor
+            total.scatter[...] *= factor[:, None]
+            total.cross[...] *= factor[:, None]
+        return replace(total, means=total.means.unpacked(self.scale, self.offset))
+
+    @staticmethod
+    def memory(sizes: Sizes) -> Memory:
+        matrix, panel = 8.0 * sizes.width**2, min(sizes.width, PANEL) ** 2 * sizes.itemsize
+        # Gaps bring two more matrices, and merging those takes copies.
+        held, copies = {"raise": (1, 0), "drop_features": (3, 0), "mean": (3, 6)}[sizes.missing]
+        return Memory(held * matrix, copies * matrix + panel, 4000.0 * sizes.width)
 
 
 def _kind(piece: Centred) -> tuple[bytes, bool]:

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from dask_spca._util.arrays import Floats, Index, Mask, Matrix
 from dask_spca._util.scratch import Scratch
-from dask_spca.reductions.centring import PIECE_ROWS, row_pieces, shifted_sparse
+from dask_spca.reductions.centring import PIECE_ROWS, fill_gaps, row_pieces, shifted
 from dask_spca.reductions.products import add_gram, add_product
+from dask_spca.reductions.reduction import Block, Memory, Reduction, Sizes
 
 
 @dataclass(frozen=True)
@@ -28,18 +29,10 @@ class Shift:
         return Shift(self.origin[features], self.remainder[features], self.has_holes)
 
     def apply(self, block: Matrix, scratch: Scratch) -> Matrix:
-        dtype = self.origin.dtype
-        if not isinstance(block, np.ndarray):
-            block = block.astype(dtype, copy=self.has_holes)
-            if self.has_holes:
-                holes: Mask = np.isnan(block.data)
-                block.data[holes] = (self.origin + self.remainder)[block.indices[holes]]
-            return shifted_sparse(block, self.origin)
-        out = scratch.writable("centred", block, dtype)
-        np.subtract(block, self.origin, out=out, dtype=dtype)
+        values = shifted(block, self.origin, scratch)
         if self.has_holes:
-            np.copyto(out, self.remainder.astype(dtype), where=np.isnan(out))
-        return out
+            fill_gaps(values, self.remainder)
+        return values
 
 
 @dataclass(frozen=True)
@@ -56,63 +49,77 @@ class ColumnProbe:
     scores: Floats  # Z V, not yet centred
 
 
-def probe_rows(
-    blocks: Iterable[tuple[Index, Matrix]],
-    shift: Shift,
-    vectors: Floats,
-    subset: Index,
-    sums: DTypeLike,
-) -> RowProbe:
-    """`sums` is the precision in which the product is added up."""
-    scratch = Scratch()
-    product, upper = np.zeros(vectors.shape, sums), np.zeros((len(subset), len(subset)))
-    mean_score = (shift.remainder.astype(vectors.dtype) @ vectors).astype(vectors.dtype)
-    for _, block in blocks:
-        dense = isinstance(block, np.ndarray)
-        for _, rows in row_pieces(block, PIECE_ROWS if dense else block.shape[0]):
-            values = shift.apply(rows, scratch)
-            if vectors.shape[1]:
-                # Centred scores sum to zero over the pass, so the left factor needs no remainder.
-                add_product(product, values, values @ vectors - mean_score)
-            if len(subset):
-                chosen = scratch.take("subset", values, subset) if dense else values[:, subset]
-                add_gram(upper, chosen, scratch)
-    return RowProbe(product, upper)
+@dataclass(frozen=True)
+class RowProbePass(Reduction[RowProbe]):
+    shift: Shift
+    vectors: Floats
+    subset: Index
+    sums: np.dtype[Any]  # the precision in which the product is added up
+    state = RowProbe
+
+    def fold(self, blocks: Iterable[Block]) -> RowProbe:
+        scratch, vectors, subset = Scratch(), self.vectors, self.subset
+        product, upper = np.zeros(vectors.shape, self.sums), np.zeros((len(subset), len(subset)))
+        mean_score = self.shift.remainder.astype(vectors.dtype) @ vectors
+        for block in blocks:
+            dense = isinstance(block.values, np.ndarray)
+            for _, rows in row_pieces(block.values, PIECE_ROWS if dense else len(block.rows)):
+                values = self.shift.apply(rows, scratch)
+                if vectors.shape[1]:
+                    # Centred scores sum to zero over a pass, so the left factor needs no remainder.
+                    add_product(product, values, values @ vectors - mean_score)
+                if len(subset):
+                    chosen = scratch.take("subset", values, subset) if dense else values[:, subset]
+                    add_gram(upper, chosen, scratch)
+        return RowProbe(product, upper)
+
+    def merge(self, total: RowProbe, part: RowProbe) -> RowProbe:
+        total.product[...] += part.product
+        total.upper[...] += part.upper
+        return total
+
+    @staticmethod
+    def memory(sizes: Sizes) -> Memory:
+        size, subset = sizes.itemsize, sizes.working_set
+        total = sizes.width * max(size * sizes.n_probes, 8 * sizes.n_measured) + 8.0 * subset**2
+        gathered = subset * size * (subset + min(sizes.n_rows, PIECE_ROWS))
+        return Memory(total, 150 * sizes.width + gathered + total * (sizes.density is not None))
 
 
-def merge_row_probes(total: RowProbe, part: RowProbe) -> RowProbe:
-    total.product[...] += part.product
-    total.upper[...] += part.upper
-    return total
+@dataclass(frozen=True)
+class ColumnProbePass(Reduction[ColumnProbe]):
+    """`shift`, `vectors` and `subset` cover the columns `in_use`."""
 
+    in_use: Index
+    shift: Shift
+    scores: Floats  # U, centred
+    vectors: Floats  # V
+    subset: Mask
+    state = ColumnProbe
 
-def probe_columns(
-    blocks: Iterable[tuple[Index, Matrix]],
-    in_use: Index,
-    shift: Shift,
-    scores: Floats,
-    vectors: Floats,
-    subset: Mask,
-) -> ColumnProbe:
-    """`scores` (U) are centred; `vectors` (V), `shift` and `subset` cover the columns `in_use`."""
-    scratch = Scratch()
-    features, products, gathered = [], [], []
-    new_scores = np.zeros((len(scores), vectors.shape[1]))
-    for columns, block in blocks:
-        here = np.searchsorted(in_use, columns)
-        values = shift.on(here).apply(block, scratch)
-        chosen = values[:, np.flatnonzero(subset[here])]
-        features.append(here)
-        products.append(values.T @ scores)
-        gathered.append(chosen if isinstance(chosen, np.ndarray) else chosen.toarray())
-        new_scores += values @ vectors[here]
-    return ColumnProbe(tuple(features), tuple(products), tuple(gathered), new_scores)
+    def fold(self, blocks: Iterable[Block]) -> ColumnProbe:
+        scratch = Scratch()
+        features, products, gathered = [], [], []
+        new_scores = np.zeros((len(self.scores), self.vectors.shape[1]))
+        for block in blocks:
+            here = np.searchsorted(self.in_use, block.columns)
+            values = self.shift.on(here).apply(block.values, scratch)
+            chosen = values[:, np.flatnonzero(self.subset[here])]
+            features.append(here)
+            products.append(values.T @ self.scores)
+            gathered.append(chosen if isinstance(chosen, np.ndarray) else chosen.toarray())
+            new_scores += values @ self.vectors[here]
+        return ColumnProbe(tuple(features), tuple(products), tuple(gathered), new_scores)
 
+    def merge(self, total: ColumnProbe, part: ColumnProbe) -> ColumnProbe:
+        return ColumnProbe(
+            total.features + part.features,
+            total.products + part.products,
+            total.gathered + part.gathered,
+            total.scores + part.scores,
+        )
 
-def merge_column_probes(total: ColumnProbe, part: ColumnProbe) -> ColumnProbe:
-    return ColumnProbe(
-        total.features + part.features,
-        total.products + part.products,
-        total.gathered + part.gathered,
-        total.scores + part.scores,
-    )
+    @staticmethod
+    def memory(sizes: Sizes) -> Memory:
+        per_row = 32 * sizes.n_probes + 3 * sizes.itemsize * sizes.working_set
+        return Memory(0, 0, sizes.n_rows * per_row + sizes.width * sizes.itemsize * sizes.n_probes)

@@ -5,7 +5,7 @@ give Z W Z'R, for weights W. After the second pass both lead to the same low-ran
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,13 @@ from dask_spca.reductions.centring import (
     Centred,
     Missing,
     centre,
-    pieces_to_centre,
+    centred_pieces,
     require_complete,
     row_pieces,
 )
 from dask_spca.reductions.means import Means
 from dask_spca.reductions.products import add_product
+from dask_spca.reductions.reduction import Block, Memory, Reduction, Sizes
 
 _SQUARED_ROWS = 512
 _DEFERRED_PIECES = 8
@@ -53,13 +54,8 @@ class Sketching:
 class RowSketch:
     means: Means
     squares: Floats  # summed about the means
-    product: Floats  # (X - means.origin)'R
+    product: Floats  # (X - means.origin)'R, and Z'R once finished
     sign_sums: Floats
-
-    def centred_product(self) -> Floats:
-        """Z'R, made in place."""
-        add_product(self.product, -self.means.offset[None], self.sign_sums[None])
-        return self.product
 
 
 @dataclass(frozen=True)
@@ -70,95 +66,107 @@ class ColumnSketch:
     filled: Mask  # the rows that hold a value
 
 
-def sketch_rows(blocks: Iterable[tuple[Index, Matrix]], how: Sketching) -> RowSketch:
-    scratch = Scratch()
-    means, squares = Means.empty(how.n_features), np.zeros(how.n_features)
-    # A sketch only points the way, so it can do without float64 sums, which are twice the size.
-    product, sign_sums = np.zeros((how.n_features, how.n_probes), how.dtype), np.zeros(how.n_probes)
-    moves: list[tuple[Floats, Floats]] = []
+@dataclass(frozen=True)
+class RowSketchPass(Sketching, Reduction[RowSketch]):
+    state = RowSketch
 
-    def apply_moves() -> None:
-        if moves:
-            add_product(product, *(np.array(values) for values in zip(*moves, strict=True)))
-        moves.clear()
+    def fold(self, blocks: Iterable[Block]) -> RowSketch:
+        means, squares = Means.empty(self.n_features), np.zeros(self.n_features)
+        # A sketch only points the way, so it does without float64 sums, which are twice the size.
+        product = np.zeros((self.n_features, self.n_probes), self.dtype)
+        sign_sums = np.zeros(self.n_probes)
+        moves: list[tuple[Floats, Floats]] = []
 
-    for rows, block in blocks:
-        for span, values in pieces_to_centre(block):
-            piece = centre(values, how.dtype, how.missing, scratch)
-            if not piece.means.n_samples:
-                continue
+        def apply_moves() -> None:
+            if moves:
+                add_product(product, *(np.array(values) for values in zip(*moves, strict=True)))
+            moves.clear()
+
+        for rows, piece in centred_pieces(blocks, self.dtype, self.missing, Scratch()):
             squares += _between(means, piece.means)
             squares[piece.columns] += _squares(piece)
-            means = means.merge(piece.means)
-            require_complete(means, how.missing)
-            signs = how.signs(rows[span])
+            means, signs = means.merge(piece.means), self.signs(rows)
             if piece.empty is not None:
                 signs[piece.empty] = 0
             product = _wide_enough(product, piece.values)
             add_product(product, piece.values, signs, piece.columns)
             sign_sums += signs.sum(axis=0)
-            moves.append((_origin_above(piece.means, means).astype(how.dtype), signs.sum(axis=0)))
+            moves.append((_origin_above(piece.means, means).astype(self.dtype), signs.sum(axis=0)))
             if len(moves) == _DEFERRED_PIECES:
                 apply_moves()
-    apply_moves()
-    return RowSketch(means, squares, product, sign_sums)
+        apply_moves()
+        return RowSketch(means, squares, product, sign_sums)
+
+    def merge(self, total: RowSketch, part: RowSketch) -> RowSketch:
+        means = total.means.merge(part.means)
+        require_complete(means, self.missing)
+        product = _wide_enough(total.product, part.product)
+        product += part.product
+        add_product(product, _origin_above(part.means, means)[None], part.sign_sums[None])
+        squares = total.squares + part.squares + _between(total.means, part.means)
+        return RowSketch(means, squares, product, total.sign_sums + part.sign_sums)
+
+    def finish(self, total: RowSketch) -> RowSketch:
+        add_product(total.product, -total.means.offset[None], total.sign_sums[None])
+        return total
+
+    @staticmethod
+    def memory(sizes: Sizes) -> Memory:
+        return Memory(sizes.width * sizes.itemsize * sizes.n_probes, 150 * sizes.width)
 
 
-def merge_row_sketches(total: RowSketch, part: RowSketch, missing: Missing) -> RowSketch:
-    means = total.means.merge(part.means)
-    require_complete(means, missing)
-    product = _wide_enough(total.product, part.product)
-    product += part.product
-    add_product(product, _origin_above(part.means, means)[None], part.sign_sums[None])
-    squares = total.squares + part.squares + _between(total.means, part.means)
-    return RowSketch(means, squares, product, total.sign_sums + part.sign_sums)
+@dataclass(frozen=True)
+class ColumnSketchPass(Sketching, Reduction[ColumnSketch]):
+    n_rows: int
+    weights: Floats
+    standardize: bool
+    state = ColumnSketch
 
+    def fold(self, blocks: Iterable[Block]) -> ColumnSketch:
+        scratch, signs = Scratch(), self.signs(np.arange(self.n_rows))
+        means, squares = Means.empty(self.n_features), np.zeros(self.n_features)
+        product, filled = np.zeros(signs.shape), np.zeros(self.n_rows, bool)
+        for block in blocks:
+            columns = np.asarray(block.columns)
+            try:
+                piece = centre(block.values, self.dtype, self.missing, scratch)
+            except BadFeature as bad:
+                raise BadFeature(int(columns[bad.column]), bad.problem) from None
+            if not piece.means.n_samples:
+                continue
+            present = np.ones(self.n_rows, bool) if piece.empty is None else ~piece.empty
+            filled |= present
+            means.count[columns], means.origin[columns] = piece.means.count, piece.means.origin
+            means.offset[columns] = piece.means.offset
+            used, offset = columns[piece.columns], piece.means.offset[piece.columns]
+            squares[used] = _squares(piece)
+            weight = self.weights[used] ** 2
+            if self.standardize:
+                weight /= np.where(squares[used] > 0, squares[used], np.inf)
+            directions = piece.values.T @ signs - np.outer(offset, signs[present].sum(axis=0))
+            directions *= weight[:, None]
+            size = max(np.abs(directions).max(initial=0), np.finfo(float).tiny)
+            scores = piece.values @ (directions / size).astype(piece.values.dtype)
+            product += size * scores.astype(float)
+            product[present] -= offset @ directions
+        return ColumnSketch(means, squares, product, filled)
 
-def sketch_columns(
-    blocks: Iterable[tuple[Index, Matrix]],
-    how: Sketching,
-    rows: Index,
-    weights: Floats,
-    standardize: bool,
-) -> ColumnSketch:
-    scratch = Scratch()
-    means, squares = Means.empty(how.n_features), np.zeros(how.n_features)
-    product, filled = np.zeros((len(rows), how.n_probes)), np.zeros(len(rows), bool)
-    signs = how.signs(rows)
-    for columns, block in blocks:
-        try:
-            piece = centre(block, how.dtype, how.missing, scratch)
-        except BadFeature as bad:
-            raise BadFeature(int(columns[bad.column]), bad.problem) from None
-        if not piece.means.n_samples:
-            continue
-        present = np.ones(len(rows), bool) if piece.empty is None else ~piece.empty
-        filled |= present
-        means.count[columns], means.origin[columns] = piece.means.count, piece.means.origin
-        means.offset[columns] = piece.means.offset
-        used, offset = columns[piece.columns], piece.means.offset[piece.columns]
-        squares[used] = _squares(piece)
-        weight = weights[used] ** 2
-        if standardize:
-            weight /= np.where(squares[used] > 0, squares[used], np.inf)
-        directions = (
-            piece.values.T @ signs - np.outer(offset, signs[present].sum(axis=0))
-        ) * weight[:, None]
-        size = max(np.abs(directions).max(initial=0), np.finfo(float).tiny)
-        product += size * (piece.values @ (directions / size).astype(piece.values.dtype)).astype(
-            float
+    def merge(self, total: ColumnSketch, part: ColumnSketch) -> ColumnSketch:
+        return ColumnSketch(
+            total.means.merge(part.means),
+            total.squares + part.squares,
+            total.product + part.product,
+            total.filled | part.filled,
         )
-        product[present] -= offset @ directions
-    return ColumnSketch(means, squares, product, filled)
 
+    def finish(self, total: ColumnSketch) -> ColumnSketch:
+        means = replace(total.means, n_samples=int(total.filled.sum()))
+        require_complete(means, self.missing)
+        return replace(total, means=means)
 
-def merge_column_sketches(total: ColumnSketch, part: ColumnSketch) -> ColumnSketch:
-    return ColumnSketch(
-        total.means.merge(part.means),
-        total.squares + part.squares,
-        total.product + part.product,
-        total.filled | part.filled,
-    )
+    @staticmethod
+    def memory(sizes: Sizes) -> Memory:
+        return Memory(32.0 * sizes.width + 8.0 * sizes.n_rows * sizes.n_probes)
 
 
 def _wide_enough(total: Floats, addend: Matrix) -> Floats:

@@ -21,6 +21,7 @@ from dask_spca.labels.alignment import positions
 from dask_spca.options import OpenOptions, ReadOptions, takes
 from dask_spca.passes.planning.resources import blas_threads
 from dask_spca.passes.planning.schedule import cell_bytes
+from dask_spca.reductions.centring import fill_gaps, shifted
 from dask_spca.results.result import Result, analysed_units
 from dask_spca.table import Band, Box, Grid, Table
 from dask_spca.table.grid import box_shape, within
@@ -158,21 +159,22 @@ class _Projection:
             source.labels,
         )
 
-    def apply(self, block: Matrix, columns: Index) -> tuple[Floats, Index, Index]:
+    def apply(self, block: Matrix, columns: Index, scratch: Scratch) -> tuple[Floats, Index, Index]:
         """A band's share of the scores, and per sample the number of gaps and one's column."""
         here = np.searchsorted(self.columns, columns)
         origin, coefficients = self.origin[here], self.coefficients[here]
         gaps = example = np.zeros(block.shape[0], np.intp)
         if not isinstance(block, np.ndarray) and np.isfinite(block.data).all():
             return block.astype(float) @ coefficients - origin @ coefficients, gaps, example
-        values = (block if isinstance(block, np.ndarray) else block.toarray()) - origin
+        values = shifted(
+            block if isinstance(block, np.ndarray) else block.toarray(), origin, scratch
+        )
         if not np.isfinite(values).all():
             if (infinite := np.isinf(values).any(axis=0)).any():
-                raise bad_feature_error(
-                    self.labels.describe(int(columns[infinite.argmax()])), "infinity"
-                )
-            holes = np.isnan(values)
-            gaps, example, values[holes] = holes.sum(axis=1), columns[holes.argmax(axis=1)], 0
+                feature = self.labels.describe(int(columns[infinite.argmax()]))
+                raise bad_feature_error(feature, "infinity")
+            holes = fill_gaps(values, np.zeros(len(columns)))
+            gaps, example = holes.sum(axis=1), columns[holes.argmax(axis=1)]
         return values @ coefficients, gaps, example
 
 
@@ -203,7 +205,7 @@ def _block_scores(
     gaps, example = np.zeros(n_rows, np.intp), np.zeros(n_rows, np.intp)
     for band in bands:
         block = table.read((box, band), scratch)
-        share, found, column = projection.apply(block, np.asarray(band.columns))
+        share, found, column = projection.apply(block, np.asarray(band.columns), scratch)
         scores, gaps, example = scores + share, gaps + found, np.where(found, column, example)
     empty = gaps == len(projection.columns)
     if not projection.fills_gaps and (partial := (gaps > 0) & ~empty).any():

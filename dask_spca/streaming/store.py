@@ -30,17 +30,16 @@ from dask_spca._util.files import (
     require_known_format,
     require_writable,
 )
+from dask_spca._util.packing import flattened, rebuilt
 from dask_spca._util.version import __version__
 from dask_spca.errors import InputError
 from dask_spca.inputs.from_zarr import open_node
 from dask_spca.labels import Labels
-from dask_spca.reductions import Means, Moments
+from dask_spca.reductions import Moments
 from dask_spca.streaming.bookmarks import Bookmark
 from dask_spca.table.remote import fetch
 
 FORMAT_VERSION = 1
-_MATRICES = ("scatter", "cross", "overlap")
-_VECTORS = ("count", "origin", "offset")
 _CHUNK_CELLS = 2**22
 
 
@@ -90,17 +89,15 @@ def _write_state(root: Path, covariance: Mapping[str, Any]) -> None:
 
 
 def _write_arrays(state: Path, covariance: Mapping[str, Any]) -> None:
-    moments, labels = covariance["moments"], covariance["labels"]
+    arrays, labels = flattened(covariance["moments"]), covariance["labels"]
     attributes = {
         "dask_spca_version": __version__,
-        "n_samples": int(moments.means.n_samples),
+        "n_samples": int(arrays.pop("n_samples")),
         "variables": labels.names,
         "bookmarks": {place: asdict(mark) for place, mark in covariance["bookmarks"].items()},
         **{key: covariance[key] for key in ("precision", "reading", "samples_known")},
     }
     group = zarr.create_group(state, zarr_format=3, attributes=attributes)
-    arrays = {name: getattr(moments.means, name) for name in _VECTORS}
-    arrays |= {name: getattr(moments, name) for name in ("columns", *_MATRICES)}
     for name, values in arrays.items():
         width = max(1, values[:1].size)
         chunks = (max(1, min(len(values), _CHUNK_CELLS // width)), width)[: values.ndim]
@@ -161,13 +158,13 @@ def _read_state(state: Any) -> dict[str, Any]:
         raise ValueError("the labels have changed")
     features = xr.open_zarr(state.store_path / "features", consolidated=True, chunks=None).load()
     labels = Labels.of(features, "selected", attrs["variables"])
-    arrays = {name: state[name][...] for name in (*_VECTORS, "columns", *_MATRICES)}
+    names = flattened(Moments.empty(0))
+    arrays = {name: state[name][...] for name in names if name != "n_samples"}
     filled = (v < 0 if v.dtype.kind == "i" else np.isnan(v) for v in arrays.values())
     if any(cells.any() for cells in filled):
         raise ValueError("a chunk is absent")
-    means = Means(attrs["n_samples"], *(arrays[name] for name in _VECTORS))
     return {
-        "moments": Moments(means, arrays["columns"], *(arrays[name] for name in _MATRICES)),
+        "moments": rebuilt(Moments, arrays | {"n_samples": attrs["n_samples"]}),
         "labels": labels,
         "selected": labels.flat(features, "selected"),
         "bookmarks": {place: Bookmark(**mark) for place, mark in attrs["bookmarks"].items()},

@@ -4,7 +4,7 @@ import logging
 import math
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Literal
+from typing import Any, Literal
 
 import dask.array  # noqa: F401 - xarray loads it for the result, so it counts towards the peak
 import psutil
@@ -22,9 +22,12 @@ from dask_spca.passes.planning.schedule import (
     stored_bytes,
     usable_memory,
 )
-from dask_spca.reductions import Missing
+from dask_spca.reductions import Missing, MomentsPass
 from dask_spca.reductions.centring import PIECE_ROWS
-from dask_spca.reductions.products import PANEL, gram_cost
+from dask_spca.reductions.probes import ColumnProbePass, RowProbePass
+from dask_spca.reductions.products import gram_cost
+from dask_spca.reductions.reduction import Memory, Reduction, Sizes
+from dask_spca.reductions.sketch import ColumnSketchPass, RowSketchPass
 from dask_spca.table import Table
 
 logger = logging.getLogger("dask_spca")
@@ -36,8 +39,6 @@ _FLOAT32_RATE = 9e10  # floating-point operations per second
 _SPARSE_RATE = 4e9  # the same, between a sparse and a dense matrix
 _MATRIX_SECONDS = 2e-8  # per entry of a full covariance, to merge and solve it
 
-# p x p matrices that a task may hold: gaps bring two more, and merging them needs copies.
-_MATRICES = {"raise": 1, "drop_features": 3, "mean": 9}
 _PROBE_CHOICES = (96, 64, 48, 32, 24, 16)
 _WORKING_SET = 2000  # at most; half of it misses clusters of rare words in standardised text
 _USUAL_PASSES = 4
@@ -189,19 +190,26 @@ def _piece_bytes(work: Workload) -> float:
     return 0 if in_place else cells * table.dtype.itemsize
 
 
+def _sizes(work: Workload, width: int, *reduced: int) -> Sizes:
+    table = work.table
+    return Sizes(table.n_rows, width, table.dtype.itemsize, _density(table), work.missing, *reduced)
+
+
+def _memory(passes: list[type[Reduction[Any]]], sizes: Sizes) -> Memory:
+    """Enough for each of a route's passes."""
+    return Memory(*map(max, zip(*(kind.memory(sizes) for kind in passes), strict=True)))
+
+
 def _full_demand(work: Workload) -> Demand:
     table, width = work.table, _width(work)
-    matrix = 8.0 * width**2
     seconds = (
         _reading_seconds(table) + stored_bytes(table) / _SWEEP_RATE + _gram_seconds(table, width)
     )
-    panel = min(width, PANEL) ** 2 * table.dtype.itemsize
-    held = min(_MATRICES[work.missing], 3)
-    extra = (_MATRICES[work.missing] - held) * matrix
+    total, task, shared = _memory([MomentsPass], _sizes(work, width))
     rows = PIECE_ROWS if width > 512 and _density(table) is None else 1
     pairs = table.n_rows * (width * (_density(table) or 0)) ** 2
-    shared = 4000.0 * width + _NUMBA_BYTES * ("numba" in gram_cost(pairs, 0))
-    return Demand(seconds, held * matrix, extra + panel + _piece_bytes(work), shared, rows)
+    shared += _NUMBA_BYTES * ("numba" in gram_cost(pairs, 0))
+    return Demand(seconds, total, task + _piece_bytes(work), shared, rows)
 
 
 def _plan_full(work: Workload, resources: Resources) -> Plan | None:
@@ -239,17 +247,16 @@ def _reduced_demand(work: Workload, probes: int, subset: int, by_columns: bool) 
     )
     seconds = _reading_seconds(table) + stored_bytes(table) / _SWEEP_RATE + products
     seconds += 1.5 * _gram_seconds(table, subset) / _USUAL_PASSES
-    measured = 3 * work.n_components + 3  # vectors of a later pass, which are float64
-    shared = width * (2 * size * probes + 20 * measured + 100) + 24.0 * subset**2
+    measured = 3 * work.n_components + 3
+    model = width * (2 * size * probes + 20 * measured + 100) + 24.0 * subset**2
+    sizes = _sizes(work, width, probes, measured, subset)
     if by_columns:
-        shared += table.n_rows * (32 * probes + 3 * size * subset) + width * size * probes
-        return Demand(seconds, 32.0 * width + 8.0 * table.n_rows * probes, 0, shared)
-    result = width * max(size * probes, 8 * measured) + 8.0 * subset**2
-    temporaries = 150 * width + _piece_bytes(work) + (0 if density is None else result)
-    temporaries += subset * size * (subset + min(table.n_rows, PIECE_ROWS))
+        total, task, shared = _memory([ColumnSketchPass, ColumnProbePass], sizes)
+        return Demand(seconds, total, task, shared + model)
+    total, task, shared = _memory([RowSketchPass, RowProbePass], sizes)
     # Each block sweeps over the whole result, so it should be no smaller.
     rows = 2 * probes if density is None else probes / (4 * max(density, 1e-9))
-    return Demand(seconds, result, temporaries, shared, int(rows))
+    return Demand(seconds, total, task + _piece_bytes(work), shared + model, int(rows))
 
 
 def _plan_reduced(work: Workload, resources: Resources) -> Plan | None:

@@ -1,6 +1,7 @@
 """Saves each pass's running total, so that a killed fit resumes where it stopped."""
 
 import json
+import logging
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -12,19 +13,18 @@ import numpy as np
 from dask.utils import format_bytes
 
 from dask_spca._util.files import remove, replaced_atomically, require_known_format
-from dask_spca._util.packing import digest, pack
+from dask_spca._util.packing import digest, flattened, pack, rebuilt
 from dask_spca.errors import InputError
 from dask_spca.passes.planning.planner import Plan
 from dask_spca.passes.planning.resources import Resources
 from dask_spca.passes.planning.schedule import Schedule, usable_memory
-from dask_spca.reductions import Means, Moments
-from dask_spca.reductions.probes import ColumnProbe, RowProbe
-from dask_spca.reductions.sketch import ColumnSketch, RowSketch
+from dask_spca.reductions import Moments, Reduction
 from dask_spca.table import Grid
+
+logger = logging.getLogger("dask_spca")
 
 FORMAT_VERSION = 1
 _MANIFEST = "checkpoint.npz"
-_KINDS = (Means, Moments, RowSketch, ColumnSketch, RowProbe, ColumnProbe, Plan, Schedule, Grid)
 _MISMATCHES = {
     "source": "for other data, or the data has been rewritten since",
     "shape": "for data of another shape",
@@ -67,29 +67,34 @@ class Checkpoint:
                 )
         return cls(folder), _resumed(saved["plan"], plan.schedule, resources, folder)
 
-    def for_pass(self, number: int, question: Any) -> "SavedPass":
-        return SavedPass(self.folder / f"pass-{number}.npz", digest(question))
+    def for_pass(self, number: int, reduction: Reduction[Any], layout: Any) -> "SavedPass":
+        path = self.folder / f"pass-{number}.npz"
+        return SavedPass(path, reduction.state, digest([reduction, layout]))
 
 
 class SavedPass:
     """One pass's file. A total waits for the disk in the background, while tasks go on."""
 
-    def __init__(self, path: Path, question: str) -> None:
-        self._path, self._question = path, question  # a digest of what the pass computes
+    def __init__(self, path: Path, state: type, computes: str) -> None:
+        self._path, self._state, self._computes = path, state, computes
         self._disk = ThreadPoolExecutor(1)
         self._pending: Future[None] | None = None
 
     def load(self) -> tuple[int, Any]:
         """The number of tasks done and their total."""
-        saved = _read(self._path, "Delete it to redo that pass.") if self._path.exists() else {}
-        if saved.get("question") != self._question:
+        if not self._path.exists():
             return 0, None
-        return saved["done"], saved["total"]
+        saved = _read(self._path, "Delete it to redo that pass.")
+        # The first release had no "computes". Its full pass depends only on the manifest.
+        if saved.get("computes", self._state is Moments and self._computes) != self._computes:
+            logger.info("The sums in %s are of another pass, and are recomputed", self._path)
+            return 0, None
+        return saved["done"], rebuilt(self._state, flattened(saved["total"]))
 
     def save(self, done: int, total: Any) -> None:
         with ExitStack() as replacing:
             temporary = replacing.enter_context(replaced_atomically(self._path))
-            _write(temporary, {"question": self._question, "done": done, "total": total})
+            _write(temporary, {"computes": self._computes, "done": done, "total": total})
             self._wait()
             self._pending = self._disk.submit(replacing.pop_all().close)
 
@@ -147,6 +152,5 @@ def _unpack(outline: Any, arrays: Any) -> Any:
     if "range" in outline:
         return range(*outline["range"])
     items = {key: _unpack(item, arrays) for key, item in outline["fields"].items()}
-    if "kind" not in outline:
-        return items
-    return {kind.__name__: kind for kind in _KINDS}[outline["kind"]](**items)
+    kind = {"Plan": Plan, "Schedule": Schedule, "Grid": Grid}.get(outline.get("kind", ""), dict)
+    return kind(**items)

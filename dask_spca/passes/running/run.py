@@ -5,7 +5,7 @@ count.
 """
 
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -23,14 +23,12 @@ from dask_spca.passes.planning.schedule import Schedule
 from dask_spca.passes.running.checkpoint import Checkpoint
 from dask_spca.passes.running.locally import run_locally
 from dask_spca.passes.running.on_cluster import run_on_cluster, stop_if_cancelled
+from dask_spca.reductions import Block, Reduction
 from dask_spca.table import Band, Grid, Region, Table
 from dask_spca.table.grid import flat_positions
 from dask_spca.table.storage import Graph
 
 T = TypeVar("T")
-
-# Each block comes with its sample numbers or, in a pass by columns, its column numbers.
-Blocks = Iterable[tuple[Index, Matrix]]
 
 
 @dataclass(frozen=True)
@@ -66,14 +64,12 @@ class Runner:
     def by_columns(self) -> bool:
         return self.schedule.band_width is not None
 
-    def run(
-        self, fold: Callable[[Blocks], T], merge: Callable[[T, T], T], columns: Index | None = None
-    ) -> T:
-        """Fold the given columns, or all. `merge` may overwrite its first argument."""
+    def run(self, reduction: Reduction[T], columns: Index | None = None) -> T:
+        """One pass over the given columns, or all."""
         self.count += 1
         jobs = self._jobs(columns)
-        question = (fold, columns, self.schedule.samples, [len(job) for job in jobs])
-        saved = self.checkpoint.for_pass(self.count, question) if self.checkpoint else None
+        layout = (columns, self.schedule.samples, [len(job) for job in jobs])
+        saved = self.checkpoint and self.checkpoint.for_pass(self.count, reduction, layout)
         done, total = saved.load() if saved else (0, None)
         token = uuid.uuid4().hex
         blocks = np.cumsum([0, *map(len, jobs)])
@@ -88,12 +84,12 @@ class Runner:
 
         def collect(part: T) -> None:
             nonlocal done, total
-            done, total = done + 1, part if total is None else merge(total, part)
+            done, total = done + 1, part if total is None else reduction.merge(total, part)
             if saved:
                 saved.save(done, total)
             bar.update(max(0, int(blocks[done]) - bar.n))
 
-        graph, tasks = self._tasks(jobs[done:], fold, token)
+        graph, tasks = self._tasks(jobs[done:], reduction, token)
         _BARS[token] = bar
         try:
             if self.resources.client is None:
@@ -105,7 +101,7 @@ class Runner:
             bar.close()
             if saved:
                 saved.close()
-        return cast(T, total)
+        return reduction.finish(cast(T, total))
 
     def _jobs(self, columns: Index | None) -> list[Job]:
         samples, width = self.schedule.samples, self.schedule.band_width
@@ -120,14 +116,14 @@ class Runner:
         return pairwise(-(-i * n_blocks // n_tasks) for i in range(n_tasks + 1))
 
     def _tasks(
-        self, jobs: Sequence[Job], fold: Callable[[Blocks], Any], token: str
+        self, jobs: Sequence[Job], reduction: Reduction[Any], token: str
     ) -> tuple[Graph, list[Task]]:
         graph, tables = self.table.stage(jobs)
         kernel = f"spca-kernel-{token}"
         report: Callable[[], None] = stop_if_cancelled
         if self.resources.client is None:
             report = partial(_report, token if self.resources.in_process else None)
-        work = partial(_fold, report, self.schedule.threads, self.by_columns)
+        work = partial(_fold, report, self.schedule.threads)
         # As producers of data, tasks go to any free worker, not to the one that holds the kernel.
         tasks = [
             Task(
@@ -140,7 +136,7 @@ class Runner:
             )
             for i, (job, table) in enumerate(zip(jobs, tables, strict=True))
         ]
-        return {**graph, kernel: DataNode(kernel, fold)}, tasks
+        return {**graph, kernel: DataNode(kernel, reduction)}, tasks
 
 
 def _report(token: str | None) -> None:
@@ -154,21 +150,17 @@ def _report(token: str | None) -> None:
 def _fold(
     after_block: Callable[[], None],
     threads: int,
-    by_columns: bool,
-    fold: Callable[[Blocks], T],
+    reduction: Reduction[T],
     table: Table,
     job: Job,
 ) -> T:
-    def blocks() -> Iterator[tuple[Index, Matrix]]:
-        for (box, band), block in zip(job, _read(table.connect(threads), job), strict=True):
-            yield (
-                np.asarray(band.columns) if by_columns else flat_positions(box, job.samples.shape),
-                block,
-            )
+    def blocks() -> Iterator[Block]:
+        for (box, band), values in zip(job, _read(table.connect(threads), job), strict=True):
+            yield Block(values, flat_positions(box, job.samples.shape), band.columns)
             after_block()
 
     with blas_threads(threads), warm_allocator():
-        return fold(blocks())
+        return reduction.fold(blocks())
 
 
 def _read(table: Table, job: Job) -> Iterator[Matrix]:

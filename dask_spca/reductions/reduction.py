@@ -1,0 +1,62 @@
+"""What every kind of pass has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+from dask_spca._util.arrays import Index, Matrix
+
+Total = TypeVar("Total")
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some of a table's values. Their buffer is reused for the next block."""
+
+    values: Matrix
+    rows: Index
+    columns: Index | range
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What the memory of a pass depends on."""
+
+    n_rows: int
+    width: int
+    itemsize: int
+    density: float | None  # of sparse data
+    missing: str
+    n_probes: int = 0
+    n_measured: int = 0  # vectors of a later pass, whose products are float64
+    working_set: int = 0
+
+
+class Memory(NamedTuple):
+    """The bytes that a pass needs besides its blocks."""
+
+    total: float  # of one task's total, and of the merged one
+    task: float = 0  # temporaries of a running task
+    shared: float = 0  # held once per process
+
+
+class Reduction(ABC, Generic[Total]):
+    """A kind of pass. Each task folds its blocks, and the totals are merged in order."""
+
+    state: ClassVar[type]  # of a total: a dataclass of arrays, which a checkpoint can hold
+
+    @abstractmethod
+    def fold(self, blocks: Iterable[Block]) -> Total: ...
+
+    @abstractmethod
+    def merge(self, total: Total, part: Total) -> Total:
+        """Both together. `total` may be overwritten."""
+
+    def finish(self, total: Total) -> Total:
+        """The last step, on the total of all blocks."""
+        return total
+
+    @staticmethod
+    def memory(sizes: Sizes) -> Memory:
+        return Memory(0)
