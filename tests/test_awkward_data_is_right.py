@@ -131,3 +131,11 @@ def test_big_endian_and_half_precision():
     for dtype in (">f8", ">i2", "float16"):
         values = planted(dtype=dtype)
         assert_covariance(spca.covariance(values, precision="float64"), values, 1e-12)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize(("size", "rows"), [(1e20, 2), (3e38, 2), (3e38, 298)])
+def test_huge_values_of_both_signs_in_float32(fit, kind, size, rows):
+    values = planted(dtype="float32")
+    values[1 : rows + 1, 20] = size * (-1) ** np.arange(rows)
+    assert_exact(fit(kind(values), n_nonzero=4, standardize=True), values, standardize=True)

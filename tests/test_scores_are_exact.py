@@ -148,3 +148,13 @@ def test_gaps(sst, result):
     expected = projected(result, holed, sst)
     expected[3] = np.nan
     np.testing.assert_allclose(spca.transform(result, holed, missing="mean"), expected)
+
+
+def test_a_sample_that_the_fit_skipped_has_no_score():
+    values = planted()
+    values[7, :12] = values[9, :4] = np.nan
+    result = spca.fit(values, n_components=1, n_nonzero=4, features=range(12), missing="mean")
+    scores = spca.transform(result, values).values[:, 0]
+    assert result.n_samples == 299
+    assert np.flatnonzero(np.isnan(scores)).tolist() == [7]
+    assert scores[9] == 0

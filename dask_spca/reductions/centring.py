@@ -88,6 +88,8 @@ def centre(block: Matrix, dtype: np.dtype[Any], missing: Missing, scratch: Scrat
     origin = _typical_values(block).astype(dtype)
     if not np.isfinite(origin).all():
         block, columns, origin = _without_land(block, origin, scratch)
+    if np.abs(origin).max(initial=0) > FLOAT32_RANGE[1]:  # even a difference may overflow
+        origin = origin.astype(np.float64)
     with np.errstate(invalid="ignore", over="ignore"):
         values = shifted(block, origin, scratch)
         sums = _column_sums(values)
@@ -169,8 +171,10 @@ def _centre_sparse(block: Matrix, dtype: np.dtype[Any], missing: Missing) -> Cen
     In the others the mean is no larger than the standard deviation, so nothing cancels.
     """
     n_rows, width = block.shape
-    if not np.isfinite(block.data).all():
+    if not np.isfinite(largest := np.abs(block.data).max(initial=0)):
         return centre(block.toarray(), dtype, missing, Scratch())
+    if largest > FLOAT32_RANGE[1]:
+        block = block.astype(np.float64, copy=False)
     full = np.flatnonzero(2 * np.bincount(block.indices, minlength=width) > n_rows)
     origin = np.zeros(width)
     origin[full] = _typical_values(block[:, full].toarray()) if len(full) else 0

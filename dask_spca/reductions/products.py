@@ -20,13 +20,24 @@ def add_gram(upper: Floats, values: Matrix, scratch: Scratch) -> None:
     """Add `values.T @ values` to the upper triangle; the lower is left in any state."""
     if not isinstance(values, np.ndarray):
         return _add_sparse_gram(upper, values, scratch)
-    panels = [slice(start, start + PANEL) for start in range(0, values.shape[1], PANEL)]
-    for i, top in enumerate(panels):
-        for side in panels[i:]:
-            target = upper[top, side]
-            out = scratch.array("product", target.shape, values.dtype)
-            # On the diagonal both factors are one buffer, for which NumPy calls syrk.
-            target += np.matmul(values[:, top].T, values[:, side], out=out)
+    spans = [slice(start, start + PANEL) for start in range(0, values.shape[1], PANEL)]
+    panels = [values[:, span] for span in spans]
+
+    def product(i: int, j: int) -> Floats:
+        left, right = panels[i], panels[j]
+        out = scratch.array("product", (left.shape[1], right.shape[1]), np.result_type(left, right))
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.matmul(left.T, right, out=out)  # syrk, where both are one buffer
+
+    for i, span in enumerate(spans):
+        square = product(i, i)
+        # Where the squares stay finite in float32, all other products do.
+        if not np.isfinite(square.diagonal()).all():
+            panels[i] = panels[i].astype(np.float64)
+            square = product(i, i)
+        upper[span, span] += square
+        for j in range(i):
+            upper[spans[j], span] += product(j, i)
     return None
 
 

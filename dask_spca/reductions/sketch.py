@@ -84,14 +84,17 @@ class RowSketchPass(Sketching, Reduction[RowSketch]):
 
         for rows, piece in centred_pieces(blocks, self.dtype, self.missing, Scratch()):
             squares += _between(means, piece.means)
-            squares[piece.columns] += _squares(piece)
+            piece, own = _with_squares(piece)
+            squares[piece.columns] += own
             means, signs = means.merge(piece.means), self.signs(rows)
             if piece.empty is not None:
                 signs[piece.empty] = 0
             product = _wide_enough(product, piece.values)
             add_product(product, piece.values, signs, piece.columns)
             sign_sums += signs.sum(axis=0)
-            moves.append((_origin_above(piece.means, means).astype(self.dtype), signs.sum(axis=0)))
+            moves.append(
+                (_origin_above(piece.means, means).astype(product.dtype), signs.sum(axis=0))
+            )
             if len(moves) == _DEFERRED_PIECES:
                 apply_moves()
         apply_moves()
@@ -139,7 +142,7 @@ class ColumnSketchPass(Sketching, Reduction[ColumnSketch]):
             means.count[columns], means.origin[columns] = piece.means.count, piece.means.origin
             means.offset[columns] = piece.means.offset
             used, offset = columns[piece.columns], piece.means.offset[piece.columns]
-            squares[used] = _squares(piece)
+            piece, squares[used] = _with_squares(piece)
             weight = self.weights[used] ** 2
             if self.standardize:
                 weight /= np.where(squares[used] > 0, squares[used], np.inf)
@@ -182,7 +185,8 @@ def _between(first: Means, second: Means) -> Floats:
     return np.asarray(weight * second.above(first) ** 2)
 
 
-def _squares(piece: Centred) -> Floats:
+def _with_squares(piece: Centred) -> tuple[Centred, Floats]:
+    """Each column's squares about its mean; and the piece, in float64 if they overflowed."""
     values = piece.values
     if isinstance(values, np.ndarray):
         squares = np.zeros(values.shape[1])
@@ -190,4 +194,6 @@ def _squares(piece: Centred) -> Floats:
             squares += np.einsum("ij,ij->j", rows, rows)
     else:
         squares = np.bincount(values.indices, np.square(values.data, dtype=float), values.shape[1])
-    return squares - (piece.means.count * piece.means.offset**2)[piece.columns]
+    if values.dtype == np.float32 and not np.isfinite(squares).all():
+        return _with_squares(replace(piece, values=values.astype(np.float64)))
+    return piece, squares - (piece.means.count * piece.means.offset**2)[piece.columns]

@@ -77,7 +77,9 @@ def transform(result: Any, data: Any, **options: Any) -> xr.DataArray:
     width = int(_LARGEST_BAND_BYTES / (size * max(blocks.largest, 1)))
     bands = [wanted] if cells <= width else table.bands(max(width, 1), projection.columns)
     # Telling a sample that lacks these features from an empty one takes a look at the others.
-    others = table.bands(max(width, 1)) if read.missing == "mean" else []
+    in_use = positions(fitted.labels, source.labels)[~np.isnan(fitted.flat("feature_mean"))]
+    in_use = np.sort(in_use[in_use >= 0])
+    others = table.bands(max(width, 1), in_use) if read.missing == "mean" else []
     boxes = list(samples)
     graph, tables = table.stage(
         [list(product(blocks.divide(box, 1), bands + others)) for box in boxes]
