@@ -4,6 +4,7 @@ import runpy
 from dataclasses import replace
 from pathlib import Path
 
+import dask
 import numpy as np
 import pytest
 import scipy.sparse
@@ -11,7 +12,7 @@ import xarray as xr
 from helpers import CountingStore, assert_exact, assert_same_fit, planted, stored, supports
 
 import dask_spca as spca
-from dask_spca.passes.planning import planner, schedule
+from dask_spca.passes.planning.costs import Costs, Route
 from dask_spca.solver import tuning
 
 WIDE = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/datasets.py"))["WIDE"]
@@ -20,22 +21,12 @@ CHUNKS = {"maps": (8, N_FEATURES), "series": (N_SAMPLES, 50)}
 
 
 @pytest.fixture(params=CHUNKS)
-def layout(request, monkeypatch):
+def layout(request):
     """Treats small data as large: streamed in many blocks, and wider than the working set."""
-
-    usual = planner._reduced_demand
-
-    def only_this_layout(task, probes, subset, by_columns):
-        demand = usual(task, probes, subset, by_columns)
-        wanted = by_columns == (request.param == "series")
-        return demand if wanted else replace(demand, shared_bytes=np.inf)
-
-    monkeypatch.setattr(planner, "_reduced_demand", only_this_layout)
-    monkeypatch.setattr(planner, "_plan_kept", lambda *_: None)
-    monkeypatch.setattr(planner, "_WORKING_SET", 120)
-    monkeypatch.setattr(schedule, "_BLOCK_BYTES", 2**16)
-    monkeypatch.setattr(schedule, "_WORTH_SHARING", 0)
-    return CHUNKS[request.param]
+    route = Route.BY_COLUMNS if request.param == "series" else Route.BY_ROWS
+    costs = Costs((route,), working_set=120, block_bytes=2**16, worth_sharing=0)
+    with dask.config.set(spca_costs=costs):
+        yield CHUNKS[request.param]
 
 
 def wide(dtype="float32", **options):
@@ -148,7 +139,7 @@ def test_no_chunk_is_read_more_often_than_the_passes_reported(tmp_path, layout):
 
 def test_a_pass_limit_shows_in_converged(tmp_path, layout, monkeypatch):
     monkeypatch.setattr(tuning, "MAX_PASSES", 3)
-    monkeypatch.setattr(planner, "_PROBE_CHOICES", (16,))
+    dask.config.set(spca_costs=replace(dask.config.get("spca_costs"), probe_choices=(16,)))
     noise = np.random.default_rng(0).standard_normal((N_SAMPLES, N_FEATURES))
     with pytest.warns(spca.ConvergenceWarning):
         result = spca.fit(stored(tmp_path, noise, layout), n_nonzero=200, method="reduced")

@@ -11,6 +11,7 @@ from dask_spca.errors import InputError
 from dask_spca.fitting.cross_products import CrossProducts, first_pass, load
 from dask_spca.labels import Labels
 from dask_spca.options import Scaling, SolverOptions
+from dask_spca.passes.planning.costs import Route
 from dask_spca.passes.planning.planner import Plan
 from dask_spca.passes.planning.resources import blas_threads
 from dask_spca.passes.running.run import Runner
@@ -147,7 +148,8 @@ def solve_by_passes(request: Request, runner: Runner, plan: Plan, missing: Missi
     if plan.keep:
         runner = load(runner)
     seed = int(np.random.default_rng(seed).integers(2**31))
-    how = Sketching(table.n_columns, 1 if plan.exact else plan.n_probes, seed, table.dtype, missing)
+    n_probes = 1 if plan.route == Route.FACTORED else plan.n_probes
+    how = Sketching(table.n_columns, n_probes, seed, table.dtype, missing)
     standardize = request.scaling.standardize
     weights = np.nan_to_num(request.weights[table.features_of(np.arange(table.n_columns))])
     crossed = first_pass(runner, how, weights if standardize else weights * unit, standardize)
@@ -157,7 +159,7 @@ def solve_by_passes(request: Request, runner: Runner, plan: Plan, missing: Missi
         request, table.features_of(used), means.n_samples, means.mean[used], squares
     )
     scale = features.scatter_scale * unit[used]
-    if plan.exact:
+    if plan.route == Route.FACTORED:
         factor = crossed.centred_data()
         factor *= scale
         operator = Factored(np.ascontiguousarray(factor.T))

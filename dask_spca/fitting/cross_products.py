@@ -221,9 +221,9 @@ class _ByColumns(CrossProducts):
 
 
 def first_pass(runner: Runner, how: Sketching, weights: Floats, standardize: bool) -> CrossProducts:
-    return (
-        _ByColumns(runner, how, weights, standardize) if runner.by_columns else _ByRows(runner, how)
-    )
+    if runner.schedule.by_columns:
+        return _ByColumns(runner, how, weights, standardize)
+    return _ByRows(runner, how)
 
 
 def _in_range(sizes: Floats) -> bool:

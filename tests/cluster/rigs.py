@@ -6,15 +6,14 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
-from unittest import mock
 
+import dask
 import numpy as np
 from helpers import planted, stored
 from web_server import WebServer
 
-from dask_spca.fitting import planned as planning
+from dask_spca.passes.planning.costs import Costs, Route
 
 PATIENCE = 120  # seconds; only a failing test waits this long
 SPARSITY = {"n_components": 2, "n_nonzero": 4}
@@ -40,23 +39,8 @@ def route_store(folder, route):
 
 def small_tasks(n_tasks=N_TASKS):
     """Plan a small store as a huge one is planned: streamed by many tasks, a chunk at a time."""
-    make_plan = planning.make_plan
-
-    def planned(task, resources, method):
-        plan, table = make_plan(task, resources, method), task.table
-        by_columns = plan.method == "reduced" and len(table.samples) == 1
-        schedule = replace(
-            plan.schedule,
-            samples=table.samples,
-            band_width=table.parts[0].features.largest if by_columns else None,
-            n_tasks=n_tasks,
-            concurrency=2,
-            window=WINDOW,
-            threads=1,
-        )
-        return replace(plan, schedule=schedule, keep=False, exact=False, kept_bytes=0)
-
-    return mock.patch.object(planning, "make_plan", planned)
+    routes = (Route.BY_ROWS, Route.BY_COLUMNS)
+    return dask.config.set(spca_costs=Costs(routes, most_cells=25 * 144, n_tasks=n_tasks))
 
 
 def eventually(condition):

@@ -12,6 +12,7 @@ from dask.utils import format_bytes
 
 from dask_spca.errors import InputError
 from dask_spca.options import Method
+from dask_spca.passes.planning.costs import Costs, Route
 from dask_spca.passes.planning.resources import Resources
 from dask_spca.passes.planning.schedule import (
     INTERPRETER_BYTES,
@@ -32,15 +33,7 @@ from dask_spca.table import Table
 
 logger = logging.getLogger("dask_spca")
 
-# Rates of one core. Only their ratios decide anything.
-_READ_RATE = 7e8  # decoded bytes per second
-_SWEEP_RATE = 4e9  # bytes per second through a few elementwise operations
-_FLOAT32_RATE = 9e10  # floating-point operations per second
-_SPARSE_RATE = 4e9  # the same, between a sparse and a dense matrix
-_MATRIX_SECONDS = 2e-8  # per entry of a full covariance, to merge and solve it
-
-_PROBE_CHOICES = (96, 64, 48, 32, 24, 16)
-_WORKING_SET = 2000  # at most; half of it misses clusters of rare words in standardised text
+_STREAMED = (Route.BY_ROWS, Route.BY_COLUMNS)
 _USUAL_PASSES = 4
 _SEARCH_BYTES, _SEARCHED = 6000, 20_000  # per feature that the solver searches at once
 _NUMBA_BYTES = 10**8  # once it is loaded
@@ -65,7 +58,7 @@ class Workload:
 class Plan:
     """How a fit will run. Sizes are in bytes; print it for a summary."""
 
-    method: Literal["covariance", "reduced"]
+    route: Route
     schedule: Schedule
     shape: tuple[int, int]
     pass_bytes: int
@@ -73,16 +66,22 @@ class Plan:
     reason: str = ""
     n_probes: int = 0
     working_set: int = 0
-    keep: bool = False  # the data is read once and stays in memory
-    exact: bool = False  # the kept data is its own factor of the covariance
     kept_bytes: int = 0
     solving_bytes: int = 0  # between passes
     base_bytes: int = 0
 
     @property
+    def method(self) -> Literal["covariance", "reduced"]:
+        return "covariance" if self.route == Route.FULL else "reduced"
+
+    @property
+    def keep(self) -> bool:
+        return self.route in (Route.KEPT, Route.FACTORED)
+
+    @property
     def passes(self) -> int:
         """Exact for the full covariance and for kept data; otherwise the usual number."""
-        return 1 if self.method == "covariance" or self.keep else _USUAL_PASSES
+        return _USUAL_PASSES if self.route in _STREAMED else 1
 
     @property
     def bytes_to_read(self) -> int:
@@ -120,24 +119,17 @@ def make_plan(work: Workload, resources: Resources, method: Method) -> Plan:
         faster = full.seconds > max(1.15 * reduced.seconds, 0.02)
         ratio = full.seconds / reduced.seconds
         reason = f"the full covariance would take about {ratio:.1f} times the reduced one's time"
-        plan = (
-            replace(reduced, reason=reason)
-            if faster
-            else replace(full, reason="it fits, and is exact")
-        )
+        plan, reason = (reduced, reason) if faster else (full, "it fits, and is exact")
     elif only := full or reduced:
-        other = "reduced" if full else "full"
-        reason = (
-            f"the {other} covariance does not fit in memory" if method == "auto" else "as asked"
-        )
-        plan = replace(only, reason=reason)
+        lacking = f"the {'reduced' if full else 'full'} covariance does not fit in memory"
+        plan, reason = only, lacking if method == "auto" else "as asked"
     else:
         raise _refusal(work, resources, method)
     base = (
         INTERPRETER_BYTES if resources.client else psutil.Process().memory_info().rss + 50 * 10**6
     )
-    logger.info("Using method=%r: %s", plan.method, plan.reason)
-    return replace(plan, base_bytes=base)
+    logger.info("Using method=%r: %s", plan.method, reason)
+    return replace(plan, reason=reason, base_bytes=base)
 
 
 def _refusal(work: Workload, resources: Resources, method: Method) -> InputError:
@@ -166,16 +158,20 @@ def _density(table: Table) -> float | None:
     return None if None in densities else max(density or 0.0 for density in densities)
 
 
-def _reading_seconds(table: Table) -> float:
+def _reading_seconds(table: Table, costs: Costs) -> float:
     resident = all(storage.resident for storage in table.storages)
-    return 0 if resident else stored_bytes(table) / _READ_RATE
+    return 0 if resident else stored_bytes(table) / costs.read_rate
 
 
-def _gram_seconds(table: Table, width: int) -> float:
+def _sweeping_seconds(table: Table, costs: Costs) -> float:
+    return _reading_seconds(table, costs) + stored_bytes(table) / costs.sweep_rate
+
+
+def _gram_seconds(table: Table, costs: Costs, width: int) -> float:
     dense = table.n_rows * float(width) ** 2
     density = _density(table)
     operations = dense if density is None else min(gram_cost(dense * density**2, dense).values())
-    return operations * table.dtype.itemsize / 4 / _FLOAT32_RATE
+    return operations * table.dtype.itemsize / 4 / costs.float32_rate
 
 
 def _piece_bytes(work: Workload) -> float:
@@ -200,11 +196,9 @@ def _memory(passes: list[type[Reduction[Any]]], sizes: Sizes) -> Memory:
     return Memory(*map(max, zip(*(kind.memory(sizes) for kind in passes), strict=True)))
 
 
-def _full_demand(work: Workload) -> Demand:
+def _full_demand(work: Workload, costs: Costs) -> Demand:
     table, width = work.table, _width(work)
-    seconds = (
-        _reading_seconds(table) + stored_bytes(table) / _SWEEP_RATE + _gram_seconds(table, width)
-    )
+    seconds = _sweeping_seconds(table, costs) + _gram_seconds(table, costs, width)
     total, task, shared = _memory([MomentsPass], _sizes(work, width))
     rows = PIECE_ROWS if width > 512 and _density(table) is None else 1
     pairs = table.n_rows * (width * (_density(table) or 0)) ** 2
@@ -213,44 +207,37 @@ def _full_demand(work: Workload) -> Demand:
 
 
 def _plan_full(work: Workload, resources: Resources) -> Plan | None:
-    table, demand = work.table, _full_demand(work)
+    table, costs, demand = work.table, resources.costs, _full_demand(work, resources.costs)
     schedule = schedule_pass(table, resources, demand, False, work.durable)
     if schedule is None:
         return None
-    seconds = _seconds(table, demand, schedule) + _MATRIX_SECONDS * _width(work) ** 2
-    return _plan("covariance", table, schedule, seconds)
+    seconds = _seconds(table, costs, demand, schedule) + costs.matrix_seconds * _width(work) ** 2
+    return _plan(Route.FULL, table, schedule, seconds)
 
 
-def _seconds(table: Table, demand: Demand, schedule: Schedule) -> float:
+def _seconds(table: Table, costs: Costs, demand: Demand, schedule: Schedule) -> float:
     """Of one pass, with what rereading and small blocks add."""
-    sweeps = len(schedule.samples) * demand.result_bytes / _SWEEP_RATE
-    return demand.seconds + (schedule.rereads - 1) * _reading_seconds(table) + sweeps
+    sweeps = len(schedule.samples) * demand.result_bytes / costs.sweep_rate
+    return demand.seconds + (schedule.rereads - 1) * _reading_seconds(table, costs) + sweeps
 
 
-def _plan(
-    method: Literal["covariance", "reduced"], table: Table, schedule: Schedule, seconds: float
-) -> Plan:
-    shape = table.n_rows, table.n_columns
-    return Plan(method, schedule, shape, int(stored_bytes(table)), seconds)
+def _plan(route: Route, table: Table, schedule: Schedule, seconds: float) -> Plan:
+    return Plan(route, schedule, (table.n_rows, table.n_columns), int(stored_bytes(table)), seconds)
 
 
-def _reduced_demand(work: Workload, probes: int, subset: int, by_columns: bool) -> Demand:
+def _reduced_demand(work: Workload, costs: Costs, route: Route, probes: int, subset: int) -> Demand:
     """Of one pass, on average; the model and the solver are held beside it."""
     table, width = work.table, work.table.n_columns
     size, density = table.dtype.itemsize, _density(table)
     # A fit multiplies by its probes about four times over, and forms one working set.
     operations = 2.0 * table.n_rows * _width(work) * probes
-    products = (
-        operations * size / 4 / _FLOAT32_RATE
-        if density is None
-        else operations * density / _SPARSE_RATE
-    )
-    seconds = _reading_seconds(table) + stored_bytes(table) / _SWEEP_RATE + products
-    seconds += 1.5 * _gram_seconds(table, subset) / _USUAL_PASSES
+    each = size / 4 / costs.float32_rate if density is None else density / costs.sparse_rate
+    seconds = _sweeping_seconds(table, costs) + operations * each
+    seconds += 1.5 * _gram_seconds(table, costs, subset) / _USUAL_PASSES
     measured = 3 * work.n_components + 3
     model = width * (2 * size * probes + 20 * measured + 100) + 24.0 * subset**2
     sizes = _sizes(work, width, probes, measured, subset)
-    if by_columns:
+    if route == Route.BY_COLUMNS:
         total, task, shared = _memory([ColumnSketchPass, ColumnProbePass], sizes)
         return Demand(seconds, total, task, shared + model)
     total, task, shared = _memory([RowSketchPass, RowProbePass], sizes)
@@ -265,20 +252,22 @@ def _plan_reduced(work: Workload, resources: Resources) -> Plan | None:
 
 def _plan_streamed(work: Workload, resources: Resources) -> Plan | None:
     """The most probes that leave room for a pass at nearly full speed; else the quickest plan."""
-    table, plans = work.table, []
+    table, costs, plans = work.table, resources.costs, []
     cores = resources.threads * resources.processes
-    for choice, by_columns in product(_PROBE_CHOICES, (False, True)):
+    for choice, route in product(costs.probe_choices, [r for r in _STREAMED if r in costs.routes]):
         probes = min(max(choice, work.n_components + 8), table.n_columns)
         # Its covariance may cost as much as a pass's products with the probes.
-        affordable = max(_WORKING_SET // 2, math.isqrt(4 * probes * table.n_columns))
-        subset = min(min(_WORKING_SET, affordable) * min(choice, 64) // 64, table.n_columns)
-        demand = _reduced_demand(work, probes, subset, by_columns)
-        if schedule := schedule_pass(table, resources, demand, by_columns, work.durable):
-            seconds = _seconds(table, demand, schedule)
+        affordable = max(costs.working_set // 2, math.isqrt(4 * probes * table.n_columns))
+        subset = min(min(costs.working_set, affordable) * min(choice, 64) // 64, table.n_columns)
+        demand = _reduced_demand(work, costs, route, probes, subset)
+        if schedule := schedule_pass(
+            table, resources, demand, route == Route.BY_COLUMNS, work.durable
+        ):
+            seconds = _seconds(table, costs, demand, schedule)
             # With fewer tasks than cores, only BLAS and decoding keep the others busy.
             if schedule.concurrency * resources.processes < min(2, cores):
-                seconds += stored_bytes(table) / _SWEEP_RATE + 0.3 * demand.seconds
-            plan = _plan("reduced", table, schedule, _USUAL_PASSES * seconds + _DRIVER_SECONDS)
+                seconds += stored_bytes(table) / costs.sweep_rate + 0.3 * demand.seconds
+            plan = _plan(route, table, schedule, _USUAL_PASSES * seconds + _DRIVER_SECONDS)
             solving = demand.shared_bytes + _SEARCH_BYTES * min(table.n_columns, _SEARCHED)
             plans.append(
                 replace(plan, n_probes=probes, working_set=subset, solving_bytes=int(solving))
@@ -290,12 +279,12 @@ def _plan_streamed(work: Workload, resources: Resources) -> Plan | None:
 
 
 def _plan_kept(work: Workload, resources: Resources) -> Plan | None:
-    table = work.table
+    table, costs = work.table, resources.costs
     resident = all(storage.resident for storage in table.storages)
     size, cells = stored_bytes(table), table.n_rows * table.n_columns
     guessed = any(storage.computed and storage.density is not None for storage in table.storages)
     far = not resources.in_process and size > _LARGEST_KEPT_FROM_CLUSTER
-    if not resident and (work.durable or guessed or far):
+    if Route.KEPT not in costs.routes or (not resident and (work.durable or guessed or far)):
         return None
     kept = 0 if resident else block_bytes(table, table.n_rows * table.width_read, resources.threads)
     kept += size * any(storage.computed for storage in table.storages)
@@ -312,7 +301,8 @@ def _plan_kept(work: Workload, resources: Resources) -> Plan | None:
     plan = _plan_streamed(replace(work, table=table.as_if_loaded(), durable=False), left)
     if plan is None or kept + plan.schedule.working_bytes > usable_memory(resources):
         return None
-    seconds = _reading_seconds(table) + (1.5 * _MATRIX_SECONDS * cells if exact else plan.seconds)
-    return replace(
-        plan, pass_bytes=int(size), seconds=seconds, keep=True, exact=exact, kept_bytes=int(kept)
+    seconds = _reading_seconds(table, costs) + (
+        1.5 * costs.matrix_seconds * cells if exact else plan.seconds
     )
+    route = Route.FACTORED if exact else Route.KEPT
+    return replace(plan, route=route, pass_bytes=int(size), seconds=seconds, kept_bytes=int(kept))

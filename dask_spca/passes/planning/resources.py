@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -18,6 +18,8 @@ import dask.threaded
 from dask.base import get_scheduler
 from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController
+
+from dask_spca.passes.planning.costs import Costs
 
 # distributed starts to spill at this share of a worker's memory.
 _DEFAULT_SHARE = 0.6
@@ -33,6 +35,7 @@ class Resources:
     threads: int  # per process
     processes: int
     memory: int  # bytes per process
+    costs: Costs = field(default_factory=lambda: dask.config.get("spca_costs", Costs()))
 
     @property
     def in_process(self) -> bool:

@@ -15,6 +15,7 @@ from dask.utils import format_bytes
 from dask_spca._util.files import remove, replaced_atomically, require_known_format
 from dask_spca._util.packing import digest, flattened, pack, rebuilt
 from dask_spca.errors import InputError
+from dask_spca.passes.planning.costs import Route
 from dask_spca.passes.planning.planner import Plan
 from dask_spca.passes.planning.resources import Resources
 from dask_spca.passes.planning.schedule import Schedule, usable_memory
@@ -142,6 +143,13 @@ def _read(path: Path, remedy: str) -> Any:
         raise InputError(f"{path} is damaged ({error}). {remedy}") from None
 
 
+def _plan(method: str = "", keep: bool = False, exact: bool = False, **fields: Any) -> Plan:
+    """The first release described its route with these three."""
+    streamed = Route.BY_COLUMNS if fields["schedule"].by_columns else Route.BY_ROWS
+    reduced = Route.FACTORED if exact else Route.KEPT if keep else streamed
+    return Plan(**{"route": Route.FULL if method == "covariance" else reduced, **fields})
+
+
 def _unpack(outline: Any, arrays: Any) -> Any:
     if isinstance(outline, list):
         return tuple(_unpack(item, arrays) for item in outline)
@@ -152,5 +160,5 @@ def _unpack(outline: Any, arrays: Any) -> Any:
     if "range" in outline:
         return range(*outline["range"])
     items = {key: _unpack(item, arrays) for key, item in outline["fields"].items()}
-    kind = {"Plan": Plan, "Schedule": Schedule, "Grid": Grid}.get(outline.get("kind", ""), dict)
-    return kind(**items)
+    kinds: dict[str, Any] = {"Plan": _plan, "Schedule": Schedule, "Grid": Grid}
+    return kinds.get(outline.get("kind", ""), dict)(**items)

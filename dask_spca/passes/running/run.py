@@ -60,10 +60,6 @@ class Runner:
     checkpoint: Checkpoint | None = None
     count: int = 0
 
-    @property
-    def by_columns(self) -> bool:
-        return self.schedule.band_width is not None
-
     def run(self, reduction: Reduction[T], columns: Index | None = None) -> T:
         """One pass over the given columns, or all."""
         self.count += 1
