@@ -232,4 +232,5 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         # Gaps in features without a loading do no harm, but scikit-learn's users expect an error.
         finite = not np.isnan(self.mean_).any() and self.missing == "raise"
         data = self._checked(X, reset=False, finite=finite)
-        return transform(self.result_, data, storage_options=self.storage_options)
+        options = {"storage_options": self.storage_options, "memory_limit": self.memory_limit}
+        return transform(self.result_, data, **options)

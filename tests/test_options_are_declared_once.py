@@ -10,14 +10,14 @@ from helpers import planted
 
 import dask_spca as spca
 from dask_spca.cli import main
-from dask_spca.options import CovarianceOptions, FitOptions, OpenOptions
+from dask_spca.options import CovarianceOptions, FitOptions, TransformOptions
 
 GROUPS = {
     "fit": FitOptions,
     "path": FitOptions,
     "plan": FitOptions,
     "covariance": CovarianceOptions,
-    "transform": OpenOptions,
+    "transform": TransformOptions,
 }
 DEFAULTS = {option.name: option.default for option in FitOptions.declared()}
 

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from dask_spca._util.text import printable
 from dask_spca._util.version import __version__
-from dask_spca.options import FitOptions, OpenOptions, Options, ReadOptions, RunOptions
+from dask_spca.options import FitOptions, Options, ReadOptions, RunOptions, TransformOptions
 from dask_spca.options.solving import SIZES
 
 _Group = Callable[[argparse.ArgumentParser], None]
@@ -43,7 +43,7 @@ def parser() -> argparse.ArgumentParser:
     path.add_argument("--budgets", **SIZES.flag, required=True, help="non-zeros per component")
     covariance = command("covariance", "Save a covariance, or update one.", *reading, _output)
     covariance.add_argument("--update", metavar="COV", help="add the samples appended since to COV")
-    opening = _options("reading", OpenOptions)
+    opening = _options("reading", TransformOptions)
     command("transform", "Save the scores of data.", _result, _data, opening, _cluster, _output)
     command("plan", "Print what a fit would take, reading no data.", *reading, solving)
     show = command("show", "Print a saved result.", _result)

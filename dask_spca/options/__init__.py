@@ -9,6 +9,7 @@ from dask_spca.options.groups import (
     ReadOptions,
     RunOptions,
     Scaling,
+    TransformOptions,
 )
 from dask_spca.options.solving import SolverOptions
 
@@ -22,5 +23,6 @@ __all__ = [
     "RunOptions",
     "Scaling",
     "SolverOptions",
+    "TransformOptions",
     "takes",
 ]

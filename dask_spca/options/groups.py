@@ -15,7 +15,7 @@ Method = Literal["auto", "covariance", "reduced"]
 
 @dataclass(frozen=True, kw_only=True)
 class OpenOptions(Options):
-    """How an input becomes a table. `transform` takes these."""
+    """How an input becomes a table."""
 
     variables: str | Sequence[str] | None = option(
         None, NAMES, "Arrays of a store or Dataset, or a matrix of an AnnData; else the only one"
@@ -62,23 +62,27 @@ class ReadOptions(OpenOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(Options):
-    """How passes run. These do not change what is computed."""
-
+class MemoryOptions(Options):
     memory_limit: int | str | None = option(
         None,
         kinds.SIZE,
         "Per process, in bytes or as `4GB`; else 60% of the machine, job or smallest worker",
     )
+
+    @property
+    def memory_bytes(self) -> int | None:
+        return None if self.memory_limit is None else int(self.memory_limit)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(MemoryOptions):
+    """How passes run. These do not change what is computed."""
+
     checkpoint: str | PathLike[str] | None = option(
         None, kinds.FOLDER, "A folder that keeps progress, from which a killed pass resumes"
     )
     progress: bool | None = option(None, SWITCH, "Show a bar; else on a terminal or in a notebook")
     device: Literal["cpu"] = option("cpu", kinds.DEVICE, "Where passes run; `gpu` is refused")
-
-    @property
-    def memory_bytes(self) -> int | None:
-        return None if self.memory_limit is None else int(self.memory_limit)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +99,11 @@ class Scaling(Options):
 
 
 # Fields are listed from the last base to the first.
+@dataclass(frozen=True, kw_only=True)
+class TransformOptions(MemoryOptions, OpenOptions):
+    """What `transform` takes."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class CovarianceOptions(RunOptions, ReadOptions):
     """What `covariance` takes."""

@@ -2,13 +2,12 @@
 
 import math
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task, TaskRef
 
 from dask_spca._util.arrays import Floats, Index, Matrix
@@ -18,20 +17,18 @@ from dask_spca.inputs import Source, open_source
 from dask_spca.inputs.source import bad_feature_error
 from dask_spca.labels import Labels
 from dask_spca.labels.alignment import positions
-from dask_spca.options import OpenOptions, ReadOptions, takes
-from dask_spca.passes.planning.resources import blas_threads
-from dask_spca.passes.planning.schedule import cell_bytes
+from dask_spca.options import OpenOptions, ReadOptions, TransformOptions, takes
+from dask_spca.passes.planning.planner import plan_scores
+from dask_spca.passes.planning.resources import Resources, blas_threads
 from dask_spca.reductions.centring import fill_gaps, shifted
 from dask_spca.results.result import Result, analysed_units
 from dask_spca.table import Band, Box, Grid, Table
 from dask_spca.table.grid import box_shape, within
 
-_BLOCK_BYTES = 2**24
-_BLOCKS_PER_TASK = 16
-_LARGEST_BAND_BYTES = 2**27
+_SCORES_PER_TASK = 2**20
 
 
-@takes(OpenOptions)
+@takes(TransformOptions)
 def transform(result: Any, data: Any, **options: Any) -> xr.DataArray:
     """The scores of `data`. Only the chunks that hold a non-zero loading are read.
 
@@ -65,26 +62,23 @@ def transform(result: Any, data: Any, **options: Any) -> xr.DataArray:
         )
     source, read = _open_like(fitted, data, options)
     table, projection = source.table, _Projection.of(fitted, source, read.missing)
-    wanted = table.band(projection.columns)
-    cells = sum(math.prod(box_shape(tile.box)) for tile in wanted.tiles)
-    size = max(cell_bytes(table), 1e-9)
-    dense = all(storage.density is None for storage in table.storages)
-    rows = int(_BLOCK_BYTES / max(size * cells, 8 * len(projection.columns) * dense))
-    blocks = table.samples.joined(rows)
-    # A task reuses its buffers from block to block, but there must be tasks for every core.
-    samples = blocks.joined(min(_BLOCKS_PER_TASK * rows, table.n_rows // (4 * CPU_COUNT)))
-    # Long chunks are read a few at a time.
-    width = int(_LARGEST_BAND_BYTES / (size * max(blocks.largest, 1)))
-    bands = [wanted] if cells <= width else table.bands(max(width, 1), projection.columns)
+    count = fitted.dataset.sizes["component"]
+    used = replace(table, selected=projection.columns)
+    schedule = plan_scores(used, Resources.active(read.memory_bytes), count)
+    blocks, width = schedule.samples, schedule.band_width or used.width_read
+    # A task reuses its buffers from block to block.
+    samples = blocks.joined(min(table.n_rows // schedule.n_tasks, _SCORES_PER_TASK // count))
+    whole = [table.band(projection.columns)]
+    bands = table.bands(width, projection.columns) if schedule.by_columns else whole
     # Telling a sample that lacks these features from an empty one takes a look at the others.
     in_use = positions(fitted.labels, source.labels)[~np.isnan(fitted.flat("feature_mean"))]
     in_use = np.sort(in_use[in_use >= 0])
-    others = table.bands(max(width, 1), in_use) if read.missing == "mean" else []
+    others = table.bands(width, in_use) if read.missing == "mean" else []
     boxes = list(samples)
     graph, tables = table.stage(
         [list(product(blocks.divide(box, 1), bands + others)) for box in boxes]
     )
-    name, count = f"spca-scores-{uuid.uuid4().hex}", fitted.dataset.sizes["component"]
+    name = f"spca-scores-{uuid.uuid4().hex}"
     tasks = {
         **graph,
         f"{name}-fitted": DataNode(f"{name}-fitted", (projection, blocks, bands, others)),
@@ -108,14 +102,16 @@ def _is_one_sample(data: xr.DataArray | xr.Dataset, labels: Labels) -> bool:
     return set(data.dims) <= {dim for grid in labels.grids for dim in grid.dims}
 
 
-def _open_like(fitted: Result, data: Any, options: dict[str, Any]) -> tuple[Source, OpenOptions]:
+def _open_like(
+    fitted: Result, data: Any, options: dict[str, Any]
+) -> tuple[Source, TransformOptions]:
     inherited = {key: fitted.options[key] for key in ("missing", "fill_value")}
     if fitted.labels.grids[0].anonymous:  # otherwise the features' dimensions tell
         inherited["sample_dims"] = fitted.options["sample_dims"]
     if "features" in options:
         raise InputError("The result fixes which features are used. Leave out features.")
-    read = OpenOptions.given_to("transform", inherited | options)
-    return open_source(data, ReadOptions(**vars(read)), fitted.labels), read
+    read = TransformOptions.given_to("transform", inherited | options)
+    return open_source(data, ReadOptions(**vars(read.only(OpenOptions))), fitted.labels), read
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,9 @@
 
 import logging
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import Any, Literal
 
@@ -16,6 +18,7 @@ from dask_spca.passes.planning.costs import Costs, Route
 from dask_spca.passes.planning.resources import Resources
 from dask_spca.passes.planning.schedule import (
     INTERPRETER_BYTES,
+    Cut,
     Demand,
     Schedule,
     block_bytes,
@@ -33,7 +36,7 @@ from dask_spca.table import Table
 
 logger = logging.getLogger("dask_spca")
 
-_STREAMED = (Route.BY_ROWS, Route.BY_COLUMNS)
+_STREAMED: dict[Route, Cut] = {Route.BY_ROWS: "rows", Route.BY_COLUMNS: "columns"}
 _USUAL_PASSES = 4
 _SEARCH_BYTES, _SEARCHED = 6000, 20_000  # per feature that the solver searches at once
 _NUMBA_BYTES = 10**8  # once it is loaded
@@ -124,7 +127,13 @@ def make_plan(work: Workload, resources: Resources, method: Method) -> Plan:
         lacking = f"the {'reduced' if full else 'full'} covariance does not fit in memory"
         plan, reason = only, lacking if method == "auto" else "as asked"
     else:
-        raise _refusal(work, resources, method)
+        what, planner = "A fit", _plan_streamed
+        remedy = "select fewer features, or store the data in smaller chunks"
+        if method == "covariance":
+            what, planner = "The full covariance", _plan_full
+            remedy = "call fit with method='auto' or 'reduced', which never forms it"
+        what += f" of {work.table.n_columns:,} features"
+        raise _refusal(what, partial(planner, work), resources, remedy)
     base = (
         INTERPRETER_BYTES if resources.client else psutil.Process().memory_info().rss + 50 * 10**6
     )
@@ -132,20 +141,26 @@ def make_plan(work: Workload, resources: Resources, method: Method) -> Plan:
     return replace(plan, reason=reason, base_bytes=base)
 
 
-def _refusal(work: Workload, resources: Resources, method: Method) -> InputError:
-    if method == "covariance":
-        what, planner = "The full covariance", _plan_full
-        remedy = "call fit with method='auto' or 'reduced', which never forms it"
-    else:
-        what, planner = "A fit", _plan_streamed
-        remedy = "select fewer features, or store the data in smaller chunks"
+def plan_scores(table: Table, resources: Resources, n_components: int) -> Schedule:
+    """For `transform`, on a table of the features that have a loading."""
+    shifted = 10 * table.n_columns if _density(table) is None and len(table.samples) > 1 else 0
+    seconds = _sweeping_seconds(table, resources.costs)
+    demand = Demand(seconds, 0, 0, row_bytes=shifted + 32 * n_components + 48)
+    planner = partial(schedule_pass, table, demand=demand, cut="tiles", durable=False)
+    if schedule := planner(resources):
+        return schedule
+    raise _refusal("A transform", planner, resources, "store the data in smaller chunks")
+
+
+def _refusal(
+    what: str, planner: Callable[[Resources], Any], resources: Resources, remedy: str
+) -> InputError:
     needed = resources.memory
-    while not planner(work, replace(resources, memory=needed)):
+    while not planner(replace(resources, memory=needed)):
         needed += needed // 8 + 1
     return InputError(
-        f"{what} of {work.table.n_columns:,} features needs about {format_bytes(needed)} per "
-        f"process, but the memory limit is {format_bytes(resources.memory)}. Raise memory_limit, "
-        f"or {remedy}."
+        f"{what} needs about {format_bytes(needed)} per process, but the memory limit is "
+        f"{format_bytes(resources.memory)}. Raise memory_limit, or {remedy}."
     )
 
 
@@ -208,7 +223,7 @@ def _full_demand(work: Workload, costs: Costs) -> Demand:
 
 def _plan_full(work: Workload, resources: Resources) -> Plan | None:
     table, costs, demand = work.table, resources.costs, _full_demand(work, resources.costs)
-    schedule = schedule_pass(table, resources, demand, False, work.durable)
+    schedule = schedule_pass(table, resources, demand, "rows", work.durable)
     if schedule is None:
         return None
     seconds = _seconds(table, costs, demand, schedule) + costs.matrix_seconds * _width(work) ** 2
@@ -260,9 +275,7 @@ def _plan_streamed(work: Workload, resources: Resources) -> Plan | None:
         affordable = max(costs.working_set // 2, math.isqrt(4 * probes * table.n_columns))
         subset = min(min(costs.working_set, affordable) * min(choice, 64) // 64, table.n_columns)
         demand = _reduced_demand(work, costs, route, probes, subset)
-        if schedule := schedule_pass(
-            table, resources, demand, route == Route.BY_COLUMNS, work.durable
-        ):
+        if schedule := schedule_pass(table, resources, demand, _STREAMED[route], work.durable):
             seconds = _seconds(table, costs, demand, schedule)
             # With fewer tasks than cores, only BLAS and decoding keep the others busy.
             if schedule.concurrency * resources.processes < min(2, cores):

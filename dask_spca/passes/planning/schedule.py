@@ -3,10 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 from dask_spca.passes.planning.resources import Resources
 from dask_spca.table import Grid, Table
 from dask_spca.table.storage import REQUEST_BYTES
+
+# Tiles are blocks of rows, which are cut into bands where a row of chunks is large.
+Cut = Literal["rows", "columns", "tiles"]
 
 INTERPRETER_BYTES = 300 * 10**6  # Python and the libraries, with some to spare
 _REMOTE_BLOCKS = 4  # times larger, so that many requests are in flight
@@ -27,6 +31,7 @@ class Demand:
     task_bytes: float  # temporaries of a running task
     shared_bytes: float = 0  # held once per process
     efficient_rows: int = 1  # blocks with fewer rows waste time
+    row_bytes: float = 0  # temporaries for each row of a block
 
 
 @dataclass(frozen=True)
@@ -82,12 +87,12 @@ def block_bytes(table: Table, cells: float, threads: int) -> float:
 
 
 def schedule_pass(
-    table: Table, resources: Resources, demand: Demand, by_columns: bool, durable: bool
+    table: Table, resources: Resources, demand: Demand, cut: Cut, durable: bool
 ) -> Schedule | None:
     """The best schedule that fits, if any. A `durable` pass saves each task's result."""
     if demand.shared_bytes + demand.result_bytes > usable_memory(resources):
         return None
-    schedules = _Pass(table, resources, demand, by_columns, durable).from_best_to_smallest()
+    schedules = _Pass(table, resources, demand, cut, durable).from_best_to_smallest()
     return next((one for one in schedules if one.working_bytes <= usable_memory(resources)), None)
 
 
@@ -96,15 +101,15 @@ class _Pass:
     table: Table
     resources: Resources
     demand: Demand
-    by_columns: bool
+    cut: Cut
     durable: bool
 
     def from_best_to_smallest(self) -> Iterator[Schedule]:
         table, resources = self.table, self.resources
         # The cells in the smallest block that cuts no chunk.
-        whole = max(table.samples.largest, 1) * table.width_read
-        if self.by_columns:
-            whole = table.n_rows * max(part.features.largest for part in table.parts)
+        rows = table.n_rows if self.cut == "columns" else max(table.samples.largest, 1)
+        widest = max(part.features.largest for part in table.parts)
+        whole = rows * (table.width_read if self.cut == "rows" else min(widest, table.width_read))
         # A worker runs as many tasks as it has threads, whatever we would prefer.
         fewest = 1 if resources.client is None else resources.threads
         most = resources.threads if whole <= resources.costs.most_cells else 0
@@ -117,7 +122,7 @@ class _Pass:
             yield self._with_blocks(whole, concurrency, lean=True)
         # Not even one row of chunks fits. Slabs of it cost as many reads as pairs of tiles would.
         cells = min(whole, resources.costs.most_cells)
-        while not self.by_columns and (cells := int(cells * 0.8)) >= table.width_read:
+        while self.cut == "rows" and (cells := int(cells * 0.8)) >= table.width_read:
             yield self._with_blocks(cells, fewest, lean=True)
 
     def _task_count(self, lanes: int) -> int:
@@ -138,7 +143,8 @@ class _Pass:
     def _preferred_cells(self) -> int:
         table, costs = self.table, self.resources.costs
         remote = any(storage.remote for storage in table.storages)
-        cells = costs.block_bytes * (_REMOTE_BLOCKS if remote else 1) / max(cell_bytes(table), 1e-9)
+        size = max(cell_bytes(table), self.demand.row_bytes / table.width_read, 1e-9)
+        cells = costs.block_bytes * (_REMOTE_BLOCKS if remote else 1) / size
         cells = max(cells, self.demand.efficient_rows * table.width_read)
         lanes = self.resources.threads * self.resources.processes
         # Small blocks would leave too few requests in flight.
@@ -149,10 +155,13 @@ class _Pass:
         """A `lean` schedule has one task per lane, so that no result waits to be merged."""
         table, resources, demand = self.table, self.resources, self.demand
         stored, width = table.samples, None
-        if self.by_columns:
-            samples, width = stored.whole(), max(1, cells // max(table.n_rows, 1))
+        samples = stored.whole() if self.cut == "columns" else stored
+        banded = self.cut == "tiles" and cells < samples.largest * table.width_read
+        if self.cut == "columns" or banded:
+            width = max(1, cells // max(samples.largest, 1))
             grids = [part.features.joined(width) for part in table.parts]
-            n_blocks, cells = sum(map(len, grids)), table.n_rows * max(g.largest for g in grids)
+            n_blocks = len(samples) * sum(map(len, grids))
+            cells = samples.largest * max(grid.largest for grid in grids)
         else:
             rows = max(1, cells // table.width_read)
             samples = stored.joined(rows).cut(rows)
@@ -166,6 +175,7 @@ class _Pass:
         window = concurrency + (not lean and concurrency == resources.threads)
         working = demand.shared_bytes + min(n_tasks, window + 1) * demand.result_bytes
         working += concurrency * (demand.task_bytes + block_bytes(table, cells, threads))
+        working += concurrency * samples.largest * demand.row_bytes
         rereads = max(1.0, stored.largest / max(samples.largest, 1))
         return Schedule(
             samples, width, n_tasks, concurrency, window, threads, rereads, int(working)
