@@ -29,7 +29,7 @@ from dask_spca.options import (
     SolverOptions,
     takes,
 )
-from dask_spca.passes.planning.planner import Plan
+from dask_spca.passes.planning.plan import Plan
 from dask_spca.results.result import build, require_free_names
 from dask_spca.streaming.covariance import Covariance, read_covariance
 from dask_spca.streaming.store import is_saved_covariance
@@ -115,7 +115,7 @@ def covariance(data: Any, **options: Any) -> Covariance:
 
 @takes(FitOptions)
 def plan(data: Any, **options: Any) -> Plan:
-    """What `fit` would take with the same arguments, from metadata alone.
+    """What `fit` would take with the same arguments. It reads metadata, and at most a few chunks.
 
     Parameters
     ----------
@@ -192,7 +192,7 @@ def _read_and_solve(source: Source, request: Request, options: FitOptions) -> So
         if chosen.method == "reduced":
             return solve_by_passes(request, runner, chosen, options.missing)
         return solve_moments(
-            request, full_moments(source, runner, options.missing), table.dtype.name, 1
+            request, full_moments(source, runner, chosen, options.missing), table.dtype.name, 1
         )
 
 

@@ -58,3 +58,18 @@ def applied_attributes(chain: list[Any]) -> dict[str, Any]:
         elif name == "_scale_offset_decoding":
             attrs |= {k: given[k] for k in ("scale_factor", "add_offset") if given[k] is not None}
     return attrs
+
+
+def as_task_objects(graph: dict[Any, Any]) -> dict[Any, Any]:
+    from dask._task_spec import convert_legacy_graph
+
+    return dict(convert_legacy_graph(graph))
+
+
+def is_shuffle_barrier(node: Any) -> bool:
+    return type(node).__name__ == "P2PBarrierTask"
+
+
+def pool_size(pool: Any) -> int | None:
+    """As dask finds it, for an executor or a pool of `multiprocessing`."""
+    return getattr(pool, "_max_workers", None) or getattr(pool, "_processes", None)

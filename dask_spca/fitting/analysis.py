@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from dask_spca._util.arrays import Floats, Index
+from dask_spca._util.machine import blas_threads
 from dask_spca.errors import InputError
 from dask_spca.fitting.cross_products import CrossProducts, first_pass, load
 from dask_spca.labels import Labels
 from dask_spca.options import Scaling, SolverOptions
 from dask_spca.passes.planning.costs import Route
-from dask_spca.passes.planning.planner import Plan
-from dask_spca.passes.planning.resources import blas_threads
+from dask_spca.passes.planning.plan import Plan
 from dask_spca.passes.running.run import Runner
 from dask_spca.reductions import Missing, Moments
 from dask_spca.reductions.sketch import Sketching

@@ -12,7 +12,6 @@ import numpy as np
 
 from dask_spca._util.arrays import Floats, Index, Matrix
 from dask_spca._util.scratch import Scratch
-from dask_spca.passes.planning.resources import Resources
 from dask_spca.passes.running.run import Runner
 from dask_spca.reductions import Block, Means, Missing, Reduction
 from dask_spca.reductions.centring import FLOAT32_RANGE, row_pieces
@@ -40,7 +39,7 @@ _CACHED_ROWS = 2**12
 def load(runner: Runner) -> Runner:
     """Read the whole table once, and return a runner for passes over it in memory."""
     table, resources = runner.table, runner.resources
-    local = resources if resources.in_process else Resources.local(resources.memory)
+    local = resources.beside(0)
     if all(storage.resident for storage in table.storages):
         return replace(runner, resources=local, checkpoint=None)
     threads = resources.threads if resources.client is None else 1

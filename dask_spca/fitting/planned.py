@@ -3,33 +3,31 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from dask_spca._util.files import require_apart
 from dask_spca._util.packing import digest
-from dask_spca._util.scratch import Scratch
-from dask_spca.errors import InputError
 from dask_spca.inputs import Source
 from dask_spca.options import CovarianceOptions, Method
-from dask_spca.passes.planning.planner import Plan, Workload, make_plan
+from dask_spca.passes.planning.demands import Workload
+from dask_spca.passes.planning.plan import Plan
+from dask_spca.passes.planning.planner import make_plan
 from dask_spca.passes.planning.resources import Resources
 from dask_spca.passes.running.checkpoint import Checkpoint
 from dask_spca.passes.running.run import Runner
 from dask_spca.reductions import BadFeature, Missing, Moments, MomentsPass
 
-_LARGEST_PEEK = 2**26  # cells decoded to see one sample
-
 
 def plan_for(
-    source: Source, options: CovarianceOptions, method: Method, n_components: int = 1
+    source: Source,
+    options: CovarianceOptions,
+    method: Method,
+    n_components: int = 1,
+    resources: Resources | None = None,
 ) -> Plan:
-    """Plans from metadata alone."""
     work = Workload(source.table, options.missing, n_components, options.checkpoint is not None)
-    return make_plan(work, Resources.active(options.memory_bytes), method)
+    return make_plan(work, resources or Resources.active(options.memory_bytes), method)
 
 
 @contextmanager
@@ -42,8 +40,7 @@ def planned(
 ) -> Iterator[tuple[Runner, Plan]]:
     """A runner and its plan. Within the context, bad values are reported by their labels."""
     resources = Resources.active(options.memory_bytes)
-    work = Workload(source.table, options.missing, n_components, options.checkpoint is not None)
-    plan = _plan_with_land(work, resources, method)
+    plan = plan_for(source, options, method, n_components, resources)
     checkpoint = None
     if options.checkpoint is not None:
         folder = Path(options.checkpoint).expanduser().absolute()
@@ -60,43 +57,11 @@ def planned(
         raise source.explain(bad) from None
 
 
-def full_moments(source: Source, runner: Runner, missing: Missing) -> Moments:
+def full_moments(source: Source, runner: Runner, plan: Plan, missing: Missing) -> Moments:
     """Over all the source's features, selected or not."""
     table, selected = runner.table, source.table.selected
-    moments = runner.run(MomentsPass(table.dtype, missing, *table.packing()))
+    moments = runner.run(MomentsPass(table.dtype, missing, *table.packing(), plan.sea))
     return moments if selected is None else moments.placed(selected, source.labels.size)
-
-
-def _plan_with_land(work: Workload, resources: Resources, method: Method) -> Plan:
-    """A grid that seems too wide for one pass may be mostly land; one sample then tells."""
-    try:
-        plan = make_plan(work, resources, method)
-        if method != "auto" or plan.passes == 1:
-            return plan
-    except InputError:
-        if (n_valid := _valid_features(work)) is None:
-            raise
-        return make_plan(replace(work, n_valid=n_valid), resources, method)
-    n_valid = _valid_features(work)
-    return plan if n_valid is None else make_plan(replace(work, n_valid=n_valid), resources, method)
-
-
-def _valid_features(work: Workload) -> int | None:
-    table = work.table
-    gridded = any(len(part.feature_axes) > 1 for part in table.parts)
-    cheap = table.samples.largest * table.width_read <= _LARGEST_PEEK
-    # With gaps filled in, a feature that the first sample lacks may still be in use.
-    if (
-        not (gridded and cheap and table.n_rows)
-        or work.missing == "mean"
-        or any(s.computed for s in table.storages)
-    ):
-        return None
-    first = tuple(slice(span.start, span.start + 1) for span in table.samples[0])
-    return (
-        int(np.count_nonzero(~np.isnan(table.connect(1).read((first, table.band()), Scratch()))))
-        or None
-    )
 
 
 def _identity(source: Source, missing: Missing, method: Method) -> dict[str, str]:

@@ -71,15 +71,21 @@ class MomentsPass(Reduction[Moments]):
     missing: Missing
     scale: Floats
     offset: Floats
+    sea: Index | None = None  # if given, other columns are known to have gaps, and get no products
     state = Moments
 
     def fold(self, blocks: Iterable[Block]) -> Moments:
         scratch, total = Scratch(), Moments.empty(len(self.scale))
         pieces = (piece for _, piece in centred_pieces(blocks, self.dtype, self.missing, scratch))
-        for (_, gappy), run in groupby(pieces, _kind):
+        for (_, gappy), run in groupby(map(self._at_sea, pieces), _kind):
             for part in (_with_gaps if gappy else _without_gaps)(run, scratch):
                 total = self.merge(total, part)
         return total
+
+    def _at_sea(self, piece: Centred) -> Centred:
+        if self.sea is None or (kept := np.isin(piece.columns, self.sea)).all():
+            return piece
+        return replace(piece, values=piece.values[:, kept], columns=piece.columns[kept])
 
     def merge(self, total: Moments, part: Moments) -> Moments:
         return merge_moments(total, part, self.missing)
@@ -161,6 +167,8 @@ def merge_moments(total: Moments, part: Moments, missing: Missing) -> Moments:
     means = total.means.merge(part.means)
     require_complete(means, missing)
     columns = means.in_use(missing)
+    if missing != "mean":
+        columns = np.intersect1d(columns, np.intersect1d(total.columns, part.columns, True), True)
     if not means.gappy[columns].any():
         scatter = _on(total.scatter, total.columns, columns, total.columns, columns)
         scatter += _on(part.scatter, part.columns, columns, part.columns, columns)

@@ -8,8 +8,8 @@ import xarray as xr
 
 from dask_spca._util.arrays import Floats
 from dask_spca._util.files import as_place
+from dask_spca._util.machine import blas_threads
 from dask_spca.errors import InputError
-from dask_spca.passes.planning.resources import blas_threads
 from dask_spca.results.result import Result
 from dask_spca.table import Grid
 

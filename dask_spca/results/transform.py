@@ -11,6 +11,7 @@ import xarray as xr
 from dask.task_spec import DataNode, Task, TaskRef
 
 from dask_spca._util.arrays import Floats, Index, Matrix
+from dask_spca._util.machine import blas_threads
 from dask_spca._util.scratch import Scratch
 from dask_spca.errors import InputError
 from dask_spca.inputs import Source, open_source
@@ -19,13 +20,12 @@ from dask_spca.labels import Labels
 from dask_spca.labels.alignment import positions
 from dask_spca.options import OpenOptions, ReadOptions, TransformOptions, takes
 from dask_spca.passes.planning.planner import plan_scores
-from dask_spca.passes.planning.resources import Resources, blas_threads
+from dask_spca.passes.planning.resources import Resources
+from dask_spca.passes.running.locally import in_turns
 from dask_spca.reductions.centring import fill_gaps, shifted
 from dask_spca.results.result import Result, analysed_units
 from dask_spca.table import Band, Box, Grid, Table
 from dask_spca.table.grid import box_shape, within
-
-_SCORES_PER_TASK = 2**20
 
 
 @takes(TransformOptions)
@@ -64,10 +64,13 @@ def transform(result: Any, data: Any, **options: Any) -> xr.DataArray:
     table, projection = source.table, _Projection.of(fitted, source, read.missing)
     count = fitted.dataset.sizes["component"]
     used = replace(table, selected=projection.columns)
-    schedule = plan_scores(used, Resources.active(read.memory_bytes), count)
+    resources = Resources.active(read.memory_bytes)
+    schedule = plan_scores(used, resources, count)
     blocks, width = schedule.samples, schedule.band_width or used.width_read
     # A task reuses its buffers from block to block.
-    samples = blocks.joined(min(table.n_rows // schedule.n_tasks, _SCORES_PER_TASK // count))
+    samples = blocks.joined(
+        min(table.n_rows // schedule.n_tasks, resources.costs.scores_per_task // count)
+    )
     whole = [table.band(projection.columns)]
     bands = table.bands(width, projection.columns) if schedule.by_columns else whole
     # Telling a sample that lacks these features from an empty one takes a look at the others.
@@ -83,9 +86,10 @@ def transform(result: Any, data: Any, **options: Any) -> xr.DataArray:
         **graph,
         f"{name}-fitted": DataNode(f"{name}-fitted", (projection, blocks, bands, others)),
     }
+    scoring = in_turns(_scores, name, resources.room // schedule.task_bytes or 1)
     for index, box, staged in zip(np.ndindex(samples.counts), boxes, tables, strict=True):
         key = (name, *index, 0)
-        tasks[key] = Task(key, _scores, TaskRef(f"{name}-fitted"), staged, DataNode(None, box))
+        tasks[key] = Task(key, scoring, TaskRef(f"{name}-fitted"), staged, DataNode(None, box))
     values = (
         dask.array.Array(tasks, name, (*samples.sizes, (count,)), dtype=float)
         if boxes

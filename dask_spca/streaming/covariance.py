@@ -218,8 +218,8 @@ def _bookmarks(source: Source, earlier: Bookmark | None = None) -> dict[str, Boo
 def _read(source: Source, options: CovarianceOptions, bookmarks: dict[str, Bookmark]) -> Covariance:
     require_free_names(source.labels)
     table = source.table
-    with planned(source, options, "covariance") as (runner, _):
-        moments = full_moments(source, runner, options.missing)
+    with planned(source, options, "covariance") as (runner, plan):
+        moments = full_moments(source, runner, plan, options.missing)
     selected = np.zeros(source.labels.size, bool)
     selected[table.features_of(np.arange(table.n_columns))] = True
     return Covariance(

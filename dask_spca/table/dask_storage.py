@@ -14,19 +14,20 @@ from typing import Any
 import dask.local
 import dask.threaded
 import numpy as np
-from dask._task_spec import convert_legacy_graph
 from dask.core import toposort
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
 
 from dask_spca._util.arrays import Array, Matrix
+from dask_spca._util.internals import as_task_objects, is_shuffle_barrier
 from dask_spca._util.scratch import Scratch
+from dask_spca.table.entries import Entries
 from dask_spca.table.grid import Box, Grid, box_shape, overlap, within
 from dask_spca.table.storage import Graph, Storage, is_sparse, read_only
 from dask_spca.table.visibility import guarded, stored_arrays
 from dask_spca.table.zarr_storage import ZarrStorage
 
-_ASSUMED_ENTRIES_PER_ROW = 256  # a sparse dask array does not say how full it is
+_ASSUMED_ENTRIES_PER_ROW = 256  # until some chunks have been measured
 _SHARED = object()
 
 
@@ -56,14 +57,32 @@ class DaskStorage(Storage):
         self._numbers = [np.flatnonzero(sizes) for sizes in array.chunks]
         self._threads = 1
         if is_sparse(array._meta):
-            self.density = min(1.0, _ASSUMED_ENTRIES_PER_ROW / max(array.shape[-1], 1))
+            self.density = self._fullest = min(
+                1.0, _ASSUMED_ENTRIES_PER_ROW / max(array.shape[-1], 1)
+            )
+
+    def measured(self) -> "DaskStorage":
+        """From the first chunk, the last, and up to six in between."""
+        if self.density is None or not len(self.grid):
+            return self
+        count, shares = len(self.grid), []
+        for number in np.unique(np.linspace(0, count - 1, np.clip(count // 8, 2, 8)).astype(int)):
+            places = zip(self._numbers, np.unravel_index(number, self.grid.counts), strict=True)
+            chunk = self.array.blocks[tuple(numbers[i] for numbers, i in places)]
+            shares.append(chunk.to_delayed().item().nnz.compute() / chunk.size)
+        measured = copy.copy(self)
+        measured.density, measured._fullest = float(np.mean(shares)), max(shares)
+        return measured
+
+    def entries(self, axis: int) -> Entries:
+        return Entries.even(self.grid.shape[axis], self._fullest * self.grid.shape[1 - axis])
 
     @cached_property
     def graph(self) -> dict[Key, Any]:
         array = self.array
         found = dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
         # Conversion drops the futures of a persisted array, which the scheduler has to see.
-        return guarded({**found, **convert_legacy_graph(found)}, array)
+        return guarded({**found, **as_task_objects(found)}, array)
 
     def _key(self, index: Sequence[int]) -> Key:
         return (self.name, *(int(n[i]) for n, i in zip(self._numbers, index, strict=True)))
@@ -92,7 +111,9 @@ class DaskStorage(Storage):
         dependencies = {key: node.dependencies & nodes.keys() for key, node in nodes.items()}
         private = {}
         for key in reversed(toposort(nodes, dependencies)):
-            if owner.get(key, _SHARED) is _SHARED or _needs_scheduler(nodes[key]):
+            # A peer-to-peer rechunk is unpacked only on the worker that the scheduler chose.
+            unpacks = any(is_shuffle_barrier(nodes[parent]) for parent in dependencies[key])
+            if owner.get(key, _SHARED) is _SHARED or unpacks:
                 continue
             private[key] = nodes[key]
             for parent in dependencies[key]:
@@ -183,8 +204,3 @@ def _with_masks(block: Array, masks: Sequence[Any]) -> Array:
     for target, mask in filter(None, masks):
         hidden[target] = mask
     return np.ma.MaskedArray(block, hidden)
-
-
-def _needs_scheduler(node: GraphNode) -> bool:
-    """A peer-to-peer rechunk is unpacked only on the worker that the scheduler chose for it."""
-    return any("barrier" in str(key) for key in node.dependencies)

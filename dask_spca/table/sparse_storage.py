@@ -5,6 +5,7 @@ import math
 
 from dask_spca._util.arrays import Matrix
 from dask_spca._util.scratch import Scratch
+from dask_spca.table.entries import PIECE, Entries
 from dask_spca.table.grid import Box, Grid
 from dask_spca.table.storage import Storage
 
@@ -19,10 +20,25 @@ class CompressedStorage(Storage):
         self.remote = arrays[0].remote
         (entries,) = arrays[0].grid.shape
         self.density = entries / max(math.prod(shape), 1)
-        chunks = list(shape)
         per_chunk = min(_ENTRIES_PER_CHUNK, 8 * arrays[0].grid.largest)
-        chunks[self.major] = max(1, per_chunk * shape[self.major] // max(entries, 1))
-        self.grid = Grid.of(shape, chunks)
+        length, pointers = shape[self.major], arrays[2].connect(1)
+        along = Entries.of_pointers(length, lambda span: pointers.read((span,), Scratch()))
+        self._entries = {self.major: along}
+        # A line counts as a few entries, since a pass holds something for each.
+        cuts = Entries(along.marks, along.before + 4 * along.marks).cuts(0, per_chunk)
+        starts = list(Grid.of(shape, shape).starts)
+        starts[self.major] = tuple(cuts.tolist()) if length else ()
+        self.grid = Grid(shape, tuple(starts))
+        stored = sum(array.grid.largest * array.dtype.itemsize for array in arrays[:2])
+        # Stored chunks are decoded whole. Part of a line comes from a chunk of whole lines.
+        self.reading_bytes = 2 * stored + 3 * min(per_chunk, entries) * self.entry_bytes
+
+    def entries(self, axis: int) -> Entries:
+        if axis not in self._entries:
+            indices = self.arrays[1].connect(1)
+            pieces = (indices.read(box, Scratch()) for box in indices.grid.joined(PIECE))
+            self._entries[axis] = Entries.of_indices(self.grid.shape[axis], pieces)
+        return self._entries[axis]
 
     def connect(self, threads: int) -> "CompressedStorage":
         connected = copy.copy(self)
@@ -36,10 +52,7 @@ class CompressedStorage(Storage):
         if across == slice(0, self.grid.shape[1 - self.major]):
             block = self._lines(lines)
         else:  # a chunk at a time, since most of each is thrown away
-            step = self.grid.steps[self.major]
-            spans = [
-                slice(at, min(at + step, lines.stop)) for at in range(lines.start, lines.stop, step)
-            ]
+            spans = [span for (span,) in self.grid.along([self.major]).divide((lines,), 1)]
             block = vstack([self._lines(span)[:, across] for span in spans], format="csr")
         return block.T.tocsr() if self.major else block
 

@@ -12,6 +12,7 @@ from dask.typing import Key
 
 from dask_spca._util.arrays import Matrix
 from dask_spca._util.scratch import Scratch
+from dask_spca.table.entries import PIECE, Entries
 from dask_spca.table.grid import Box, Grid, within
 from dask_spca.table.stamps import Stamps
 
@@ -29,6 +30,7 @@ class Storage(ABC):
     resident = False  # in this process's memory, so that reading is free
     computed = False  # the output of a dask graph
     remote = False  # reads wait on a network
+    reading_bytes = 0.0  # what a read holds besides copies of its own block and chunks
 
     @abstractmethod
     def read(self, box: Box, scratch: Scratch) -> Matrix:
@@ -60,9 +62,19 @@ class Storage(ABC):
     @property
     def cell_bytes(self) -> float:
         """Decoded bytes per cell; a sparse entry also has an index."""
-        if self.density is None:
-            return self.dtype.itemsize
-        return self.density * (self.dtype.itemsize + 4)
+        return self.dtype.itemsize if self.density is None else self.density * self.entry_bytes
+
+    @property
+    def entry_bytes(self) -> int:
+        return self.dtype.itemsize + 4
+
+    def entries(self, axis: int) -> Entries:
+        """Of a sparse matrix."""
+        return Entries.even(self.grid.shape[axis], (self.density or 0) * self.grid.shape[1 - axis])
+
+    def measured(self) -> "Storage":
+        """The same array with its real `density`, where only reading some of it can tell."""
+        return self
 
 
 def is_sparse(values: Any) -> bool:
@@ -103,6 +115,12 @@ class InMemory(Storage):
         )
         block = type(self.values)(arrays, shape=(rows.stop - rows.start, self.values.shape[1]))
         return block if columns == slice(0, block.shape[1]) else block[:, columns]
+
+    def entries(self, axis: int) -> Entries:
+        length, indices = self.values.shape[axis], self.values.indices
+        if axis == 0:
+            return Entries.of_pointers(length, self.values.indptr.__getitem__)
+        return Entries.of_indices(length, np.split(indices, range(PIECE, len(indices), PIECE)))
 
     def stage(self, tasks: Sequence[Sequence[Box]]) -> tuple[Graph, list[GraphNode]]:
         # Each task carries a view of its own share, which is all that a cluster has to ship.

@@ -13,7 +13,7 @@ from dask_spca._util.arrays import Floats, Index, Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.table.decoding import Decoding
 from dask_spca.table.grid import Box, Grid, box_shape, flat_positions, shared_grid
-from dask_spca.table.storage import Graph, InMemory, Storage, is_sparse
+from dask_spca.table.storage import Graph, Storage, is_sparse
 
 
 @dataclass(frozen=True)
@@ -173,14 +173,8 @@ class Table:
             block = scratch.take("taken", block, tile.take) if plain else block[:, tile.take]
         return part.decoding.mask(block, self.dtype, scratch)
 
-    def as_if_loaded(self) -> "Table":
-        """A stand-in, for planning, of the table that holds this one's values in memory."""
-        if all(storage.resident for storage in self.storages):
-            return self
-        storage = InMemory(np.broadcast_to(np.zeros(1, self.dtype), (self.n_rows, self.n_columns)))
-        densities = [storage.density for storage in self.storages]
-        storage.density = None if None in densities else densities[0]
-        return Table.of(storage, self.dtype)
+    def measured(self) -> "Table":
+        return self._with(*(storage.measured() for storage in self.storages))
 
     @classmethod
     def of(cls, matrix: Storage, dtype: np.dtype[Any]) -> "Table":

@@ -26,6 +26,7 @@ class Costs:
     matrix_seconds: float = 2e-8  # per entry of a full covariance, to merge and solve it
     worth_sharing: float = 0.02  # seconds of work
     block_bytes: int = 2**24  # stays in cache between decoding and multiplying
+    scores_per_task: int = 2**20  # at most, in `transform`
     most_cells: int = 2**62  # of a block
     n_tasks: int | None = None  # of a pass; else as many as are worth merging
     probe_choices: tuple[int, ...] = (96, 64, 48, 32, 24, 16)

@@ -1,31 +1,35 @@
 """The active dask scheduler, and the threads and memory that a pass may use on it."""
 
-import ctypes
-import os
-import platform
+import logging
+import multiprocessing.pool
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import dask
+import dask.array  # xarray loads it for the result, so it counts among the libraries
 import dask.local
 import dask.multiprocessing
 import dask.threaded
+import psutil
 from dask.base import get_scheduler
 from dask.system import CPU_COUNT
-from threadpoolctl import ThreadpoolController
+from dask.utils import format_bytes
 
+from dask_spca._util.internals import pool_size
+from dask_spca._util.machine import machine_memory
 from dask_spca.passes.planning.costs import Costs
 
-# distributed starts to spill at this share of a worker's memory.
-_DEFAULT_SHARE = 0.6
+logger = logging.getLogger("dask_spca")
+
+_DEFAULT_SHARE = 0.6  # distributed starts to spill at this share of a worker's memory
 _ASSUMED_WORKER = {"nthreads": 1, "memory_limit": 2**32}  # until the first one joins
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
-_DEFAULT_MMAP_THRESHOLD, _LARGEST_REUSED = 2**17, 2**25
+_WORKER_BYTES = 300 * 10**6  # Python and the libraries in another process, with some to spare
+_LARGEST_BASE = 400 * 10**6  # what a process holds beyond this is taken for the user's own data
+_BASE_STEP = 25 * 10**6  # so that a call is planned alike from one run to the next
+_LEAST_ROOM = 2**24
 
 
 @dataclass(frozen=True)
@@ -34,95 +38,64 @@ class Resources:
     client: Any  # a distributed Client, or None
     threads: int  # per process
     processes: int
-    memory: int  # bytes per process
+    memory: int  # the limit, in bytes per process
+    in_process: bool = True  # tasks run in this process
+    libraries: int = 0  # bytes that Python and the libraries take in a process
     costs: Costs = field(default_factory=lambda: dask.config.get("spca_costs", Costs()))
 
     @property
-    def in_process(self) -> bool:
-        return self.client is None and self.get is not dask.multiprocessing.get
+    def base(self) -> int:
+        """The libraries' share of the limit. A limit too low for them covers only the fit."""
+        if not self.in_process:
+            return min(self.libraries, self.memory // 3)
+        return self.libraries if self.libraries + _LEAST_ROOM <= self.memory else 0
+
+    @property
+    def room(self) -> int:
+        return self.memory - self.base
 
     @classmethod
     def active(cls, memory_limit: int | None) -> "Resources":
+        chosen = dask.config.get("scheduler", None)
         # Asking dask would import distributed, only to find that it has no client.
-        chosen = dask.config.get("scheduler", None) or "distributed" in sys.modules
-        get = (get_scheduler() if chosen else None) or dask.threaded.get
+        get = get_scheduler() if chosen or "distributed" in sys.modules else None
         client: Any = getattr(get, "__self__", None)
         if not hasattr(client, "scheduler_info"):
-            return cls.local(memory_limit, get)
+            return cls._local(memory_limit, get or dask.threaded.get, chosen)
         workers = list(client.scheduler_info(n_workers=-1)["workers"].values()) or [_ASSUMED_WORKER]
-        least = min(worker["memory_limit"] or _machine_memory() for worker in workers)
+        least = min(worker["memory_limit"] or machine_memory() for worker in workers)
         threads = max(worker["nthreads"] for worker in workers)
-        return cls(get, client, threads, len(workers), memory_limit or int(least * _DEFAULT_SHARE))
+        memory = memory_limit or int(least * _DEFAULT_SHARE)
+        return cls(client.get, client, threads, len(workers), memory, False, _WORKER_BYTES)
 
     @classmethod
-    def local(
-        cls, memory_limit: int | None, get: Callable[..., Any] = dask.threaded.get
-    ) -> "Resources":
-        cores = (
-            1 if get is dask.local.get_sync else dask.config.get("num_workers", None) or CPU_COUNT
-        )
-        threads, processes = (1, cores) if get is dask.multiprocessing.get else (cores, 1)
-        memory = memory_limit or int(_machine_memory() * _DEFAULT_SHARE / processes)
-        return cls(get, None, threads, processes, memory)
+    def _local(cls, memory_limit: int | None, get: Callable[..., Any], chosen: Any) -> "Resources":
+        pool = chosen if isinstance(chosen, Executor) else dask.config.get("pool", None)
+        cores = 1 if get is dask.local.get_sync else _cores(pool)
+        threaded = ThreadPoolExecutor | multiprocessing.pool.ThreadPool | None
+        if get is dask.multiprocessing.get or not isinstance(pool, threaded):
+            memory = memory_limit or int(machine_memory() * _DEFAULT_SHARE / cores)
+            return cls(get, None, 1, cores, memory, False, _WORKER_BYTES)
+        held, whole = psutil.Process().memory_info().rss, machine_memory()
+        # Two steps are left for the buffers of BLAS and for what is imported later.
+        libraries = min((held // _BASE_STEP + 3) * _BASE_STEP, _LARGEST_BASE)
+        memory = memory_limit or int(min(whole * _DEFAULT_SHARE, libraries + 0.9 * (whole - held)))
+        found = cls(get, None, cores, 1, max(memory, 1), True, libraries)
+        if not found.base:
+            logger.warning(
+                "Python and its libraries take about %s, so the memory limit of %s covers only "
+                "what is added to that.",
+                format_bytes(libraries),
+                format_bytes(memory),
+            )
+        return found
+
+    def beside(self, kept: int) -> "Resources":
+        """This process's threads, for passes over so many bytes that it keeps in memory."""
+        if self.in_process:
+            return replace(self, memory=self.room - kept, libraries=0)
+        return Resources(dask.threaded.get, None, _cores(None), 1, self.room - kept)
 
 
-@cache
-def _machine_memory() -> int:
-    from distributed.system import MEMORY_LIMIT
-
-    return int(MEMORY_LIMIT)
-
-
-class _WhileTasksRun:
-    """A setting is process-wide, so the first task in makes it and the last one out undoes it."""
-
-    def __init__(self, setting: Callable[..., AbstractContextManager[Any]]) -> None:
-        self._setting = setting
-        self._lock = threading.Lock()
-        self._tasks = 0
-        self._made = ExitStack()
-
-    @contextmanager
-    def __call__(self, *arguments: Any) -> Iterator[None]:
-        with self._lock:
-            if not self._tasks:
-                self._made.enter_context(self._setting(*arguments))
-            self._tasks += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._tasks -= 1
-                if not self._tasks:
-                    self._made.close()
-
-
-_blas_libraries = cache(ThreadpoolController)
-
-
-@_WhileTasksRun
-def blas_threads(threads: int) -> Any:
-    return _blas_libraries().limit(limits=threads, user_api="blas")
-
-
-@_WhileTasksRun
-@contextmanager
-def warm_allocator() -> Iterator[None]:
-    """Lets glibc reuse the buffers of decoded chunks, as it does by default.
-
-    distributed starts workers with a trim threshold, under which each one is mapped afresh, and
-    the page faults take a fifth of a pass.
-    """
-    trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    if not trim.isdigit() or platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED)
-    libc.mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_REUSED)
-    try:
-        yield
-    finally:
-        libc.mallopt(_M_MMAP_THRESHOLD, _DEFAULT_MMAP_THRESHOLD)
-        libc.mallopt(_M_TRIM_THRESHOLD, int(trim))
-        libc.malloc_trim(0)
+def _cores(pool: Any) -> int:
+    return int(pool_size(pool) or dask.config.get("num_workers", None) or CPU_COUNT)

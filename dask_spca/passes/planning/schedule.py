@@ -3,18 +3,17 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
+from dask_spca.passes.planning.blocks import Blocks, stored_bytes
 from dask_spca.passes.planning.resources import Resources
 from dask_spca.table import Grid, Table
-from dask_spca.table.storage import REQUEST_BYTES
 
 # Tiles are blocks of rows, which are cut into bands where a row of chunks is large.
 Cut = Literal["rows", "columns", "tiles"]
 
-INTERPRETER_BYTES = 300 * 10**6  # Python and the libraries, with some to spare
 _REMOTE_BLOCKS = 4  # times larger, so that many requests are in flight
-_LARGEST_RETAINED = 2**25  # malloc keeps smaller buffers for each thread that decoded into one
 _TASK_BYTES = 2**32  # the most that a retry repeats, unless merging would cost too much
 _TASKS_PER_THREAD = 16
 _SHORTEST_TASK = 0.5  # seconds; cores idle for a moment between tasks
@@ -48,52 +47,22 @@ class Schedule:
     working_bytes: int  # per process
 
     @property
+    def task_bytes(self) -> int:
+        return math.ceil(self.working_bytes / self.concurrency)
+
+    @property
     def by_columns(self) -> bool:
         return self.band_width is not None
-
-
-def usable_memory(resources: Resources) -> float:
-    return resources.memory - min(INTERPRETER_BYTES, resources.memory / 3)
-
-
-def cell_bytes(table: Table) -> float:
-    return max(storage.cell_bytes for storage in table.storages)
-
-
-def stored_bytes(table: Table) -> float:
-    """The decoded size of the chunks that a pass touches."""
-    return table.n_rows * table.width_read * cell_bytes(table)
-
-
-def block_bytes(table: Table, cells: float, threads: int) -> float:
-    """Memory for reading so many cells: the block, its converted copies, and chunks in flight."""
-    size = cells * cell_bytes(table)
-    storages = table.storages
-    if any(storage.density is not None for storage in storages):
-        return 5 * size
-    stored = 0 if all(storage.resident for storage in storages) else size
-    converted = (
-        cells * (table.dtype.itemsize + 1) * any(part.decoding.masked for part in table.parts)
-    )
-    gathered = cells * table.dtype.itemsize * ((len(storages) > 1) + (table.selected is not None))
-    chunk = max(storage.grid.largest * storage.dtype.itemsize for storage in storages)
-    in_flight = max(
-        min(stored, REQUEST_BYTES), chunk * min(threads, math.ceil(size / max(chunk, 1)))
-    )
-    copies = 4 if any(storage.computed for storage in storages) else 2
-    prefetched = 1 + any(storage.remote for storage in storages)
-    retained = max(3 * chunk * threads, in_flight) if stored and chunk <= _LARGEST_RETAINED else 0
-    return prefetched * (stored + converted + gathered + copies * in_flight) + retained
 
 
 def schedule_pass(
     table: Table, resources: Resources, demand: Demand, cut: Cut, durable: bool
 ) -> Schedule | None:
     """The best schedule that fits, if any. A `durable` pass saves each task's result."""
-    if demand.shared_bytes + demand.result_bytes > usable_memory(resources):
+    if demand.shared_bytes + demand.result_bytes > resources.room:
         return None
     schedules = _Pass(table, resources, demand, cut, durable).from_best_to_smallest()
-    return next((one for one in schedules if one.working_bytes <= usable_memory(resources)), None)
+    return next((one for one in schedules if one.working_bytes <= resources.room), None)
 
 
 @dataclass(frozen=True)
@@ -106,10 +75,11 @@ class _Pass:
 
     def from_best_to_smallest(self) -> Iterator[Schedule]:
         table, resources = self.table, self.resources
+        blocks, stored = self._blocks, table.samples
         # The cells in the smallest block that cuts no chunk.
-        rows = table.n_rows if self.cut == "columns" else max(table.samples.largest, 1)
-        widest = max(part.features.largest for part in table.parts)
-        whole = rows * (table.width_read if self.cut == "rows" else min(widest, table.width_read))
+        whole = blocks.cells_in(stored)
+        if self.cut != "rows":
+            whole = blocks.cells_in_band(stored.whole() if self.cut == "columns" else stored, 1)
         # A worker runs as many tasks as it has threads, whatever we would prefer.
         fewest = 1 if resources.client is None else resources.threads
         most = resources.threads if whole <= resources.costs.most_cells else 0
@@ -122,8 +92,12 @@ class _Pass:
             yield self._with_blocks(whole, concurrency, lean=True)
         # Not even one row of chunks fits. Slabs of it cost as many reads as pairs of tiles would.
         cells = min(whole, resources.costs.most_cells)
-        while self.cut == "rows" and (cells := int(cells * 0.8)) >= table.width_read:
-            yield self._with_blocks(cells, fewest, lean=True)
+        while self.cut != "columns" and (cells := int(cells * 0.8)) >= table.width_read:
+            yield self._with_blocks(cells, fewest, lean=True, slabs=True)
+
+    @cached_property
+    def _blocks(self) -> Blocks:
+        return Blocks(self.table, self.demand.row_bytes)
 
     def _task_count(self, lanes: int) -> int:
         table, resources, demand = self.table, self.resources, self.demand
@@ -134,7 +108,7 @@ class _Pass:
         affordable = demand.seconds / max(merging, 1e-9 if patient else _SHORTEST_TASK)
         largest = _TASK_BYTES
         if any(storage.computed for storage in table.storages):  # a task may hold its inputs
-            largest = int(usable_memory(resources) / 4 / resources.threads)
+            largest = int(resources.room / 4 / resources.threads)
         wanted = max(_TASKS_PER_THREAD * lanes, stored_bytes(table) / largest)
         count = lanes * max(1, math.ceil(min(wanted, affordable) / lanes))
         shared = patient or demand.seconds >= resources.costs.worth_sharing
@@ -143,29 +117,34 @@ class _Pass:
     def _preferred_cells(self) -> int:
         table, costs = self.table, self.resources.costs
         remote = any(storage.remote for storage in table.storages)
-        size = max(cell_bytes(table), self.demand.row_bytes / table.width_read, 1e-9)
-        cells = costs.block_bytes * (_REMOTE_BLOCKS if remote else 1) / size
+        cells = costs.block_bytes * (_REMOTE_BLOCKS if remote else 1) / self._blocks.bytes_per_cell
         cells = max(cells, self.demand.efficient_rows * table.width_read)
         lanes = self.resources.threads * self.resources.processes
         # Small blocks would leave too few requests in flight.
         tasks = lanes if remote and not self.durable else self._task_count(lanes)
         return int(min(cells, math.ceil(table.n_rows / tasks) * table.width_read, costs.most_cells))
 
-    def _with_blocks(self, cells: int, concurrency: int, lean: bool) -> Schedule:
+    def _cut_into(self, cells: int, slabs: bool) -> tuple[Grid, int | None, int, int]:
+        """The blocks' rows, their width and number, and the cells in the heaviest."""
+        blocks, stored = self._blocks, self.table.samples
+        if (
+            self.cut == "rows"
+            or slabs
+            or (self.cut == "tiles" and cells >= blocks.cells_in(stored))
+        ):
+            samples = blocks.of_rows(cells, slabs)
+            return samples, None, len(samples), blocks.cells_in(samples)
+        samples = stored.whole() if self.cut == "columns" else stored
+        width = max(1, cells // max(samples.largest, 1))
+        n_bands = sum(len(part.features.joined(width)) for part in self.table.parts)
+        return samples, width, len(samples) * n_bands, blocks.cells_in_band(samples, width)
+
+    def _with_blocks(
+        self, cells: int, concurrency: int, lean: bool, slabs: bool = False
+    ) -> Schedule:
         """A `lean` schedule has one task per lane, so that no result waits to be merged."""
         table, resources, demand = self.table, self.resources, self.demand
-        stored, width = table.samples, None
-        samples = stored.whole() if self.cut == "columns" else stored
-        banded = self.cut == "tiles" and cells < samples.largest * table.width_read
-        if self.cut == "columns" or banded:
-            width = max(1, cells // max(samples.largest, 1))
-            grids = [part.features.joined(width) for part in table.parts]
-            n_blocks = len(samples) * sum(map(len, grids))
-            cells = samples.largest * max(grid.largest for grid in grids)
-        else:
-            rows = max(1, cells // table.width_read)
-            samples = stored.joined(rows).cut(rows)
-            n_blocks, cells = len(samples), samples.largest * table.width_read
+        samples, width, n_blocks, cells = self._cut_into(cells, slabs)
         lanes = concurrency * resources.processes
         one_each = lean and resources.in_process and not self.durable
         n_tasks = max(1, min(n_blocks, lanes if one_each else self._task_count(lanes)))
@@ -174,9 +153,10 @@ class _Pass:
         # A spare task keeps every thread busy while results are merged in order.
         window = concurrency + (not lean and concurrency == resources.threads)
         working = demand.shared_bytes + min(n_tasks, window + 1) * demand.result_bytes
-        working += concurrency * (demand.task_bytes + block_bytes(table, cells, threads))
-        working += concurrency * samples.largest * demand.row_bytes
-        rereads = max(1.0, stored.largest / max(samples.largest, 1))
+        working += concurrency * (demand.task_bytes + self._blocks.memory(samples, cells, threads))
+        rereads = max(1.0, table.samples.largest / max(samples.largest, 1))
+        if slabs and self._blocks.sparse:
+            rereads = max(1.0, len(samples) / len(table.samples))
         return Schedule(
             samples, width, n_tasks, concurrency, window, threads, rereads, int(working)
         )

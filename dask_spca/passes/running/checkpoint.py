@@ -16,9 +16,9 @@ from dask_spca._util.files import remove, replaced_atomically, require_known_for
 from dask_spca._util.packing import digest, flattened, pack, rebuilt
 from dask_spca.errors import InputError
 from dask_spca.passes.planning.costs import Route
-from dask_spca.passes.planning.planner import Plan
+from dask_spca.passes.planning.plan import Plan
 from dask_spca.passes.planning.resources import Resources
-from dask_spca.passes.planning.schedule import Schedule, usable_memory
+from dask_spca.passes.planning.schedule import Schedule
 from dask_spca.reductions import Moments, Reduction
 from dask_spca.table import Grid
 
@@ -111,15 +111,14 @@ class SavedPass:
 
 def _resumed(saved: Plan, fresh: Schedule, resources: Resources, folder: Path) -> Plan:
     """The saved blocks and tasks, with as many running at once as suits today's machines."""
-    old = saved.schedule
-    per_task = old.working_bytes / old.concurrency
+    old, per_task = saved.schedule, saved.schedule.task_bytes
     # A worker runs as many tasks as it has threads, whatever we would prefer.
     for pace in (fresh,) if resources.client else (fresh, old):
-        if saved.kept_bytes + per_task * pace.concurrency <= usable_memory(resources):
+        if saved.kept_bytes + per_task * pace.concurrency <= resources.room:
             running = {key: getattr(pace, key) for key in ("concurrency", "window", "threads")}
             return replace(saved, schedule=replace(old, **running))
     raise InputError(
-        f"The tasks of the checkpoint {folder} need {format_bytes(int(per_task))} each, too much "
+        f"The tasks of the checkpoint {folder} need {format_bytes(per_task)} each, too much "
         f"for a memory limit of {format_bytes(resources.memory)}. Raise memory_limit, or delete "
         "the checkpoint to start again with smaller tasks."
     )

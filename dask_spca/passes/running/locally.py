@@ -1,6 +1,8 @@
 """Runs a pass's tasks on a local dask scheduler, a few at a time, and collects them in order."""
 
+import threading
 from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 from dask.callbacks import Callback
@@ -50,6 +52,21 @@ def run_locally(
         raise RuntimeError(
             "This scheduler runs no callbacks; use threads, processes or distributed."
         )
+
+
+def in_turns(task: Callable[..., Any], name: str, most: int) -> Callable[..., Any]:
+    """For a lazy result, whose tasks dask starts on all its threads, whatever memory they need."""
+    return partial(_in_turn, task, name, most)
+
+
+def _in_turn(task: Callable[..., Any], name: str, most: int, *arguments: Any) -> Any:
+    with _turns(name, most):
+        return task(*arguments)
+
+
+@lru_cache
+def _turns(name: str, most: int) -> threading.Semaphore:
+    return threading.Semaphore(most)
 
 
 def _first(value: Any, *_: Any) -> Any:

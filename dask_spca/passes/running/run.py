@@ -17,8 +17,9 @@ from dask.task_spec import DataNode, Task, TaskRef
 from tqdm.auto import tqdm
 
 from dask_spca._util.arrays import Index, Matrix
+from dask_spca._util.machine import blas_threads
 from dask_spca._util.scratch import Scratch
-from dask_spca.passes.planning.resources import Resources, blas_threads, warm_allocator
+from dask_spca.passes.planning.resources import Resources
 from dask_spca.passes.planning.schedule import Schedule
 from dask_spca.passes.running.checkpoint import Checkpoint
 from dask_spca.passes.running.locally import run_locally
@@ -155,7 +156,7 @@ def _fold(
             yield Block(values, flat_positions(box, job.samples.shape), band.columns)
             after_block()
 
-    with blas_threads(threads), warm_allocator():
+    with blas_threads(threads):
         return reduction.fold(blocks())
 
 

@@ -1,0 +1,131 @@
+"""The time and the memory that each route's passes need, besides their blocks."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from dask_spca._util.arrays import Index
+from dask_spca.passes.planning.blocks import density, stored_bytes
+from dask_spca.passes.planning.costs import Costs, Route
+from dask_spca.passes.planning.plan import USUAL_PASSES
+from dask_spca.passes.planning.schedule import Demand, Schedule
+from dask_spca.reductions import Missing, MomentsPass
+from dask_spca.reductions.centring import PIECE_ROWS
+from dask_spca.reductions.probes import ColumnProbePass, RowProbePass
+from dask_spca.reductions.products import gram_cost
+from dask_spca.reductions.reduction import Memory, Reduction, Sizes
+from dask_spca.reductions.sketch import ColumnSketchPass, RowSketchPass
+from dask_spca.table import Table
+
+_NUMBA_BYTES = 15 * 10**7  # once it is loaded, and has compiled
+_ROW_BYTES = 48  # a block's row numbers and pointers, and their copies
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What is to be planned."""
+
+    table: Table
+    missing: Missing
+    n_components: int
+    durable: bool  # it writes checkpoints
+    sea: Index | None = None  # the only columns that can be complete, if a sample has shown them
+
+    @property
+    def width(self) -> int:
+        return self.table.n_columns if self.sea is None else len(self.sea)
+
+
+def reading_seconds(table: Table, costs: Costs) -> float:
+    resident = all(storage.resident for storage in table.storages)
+    return 0 if resident else stored_bytes(table) / costs.read_rate
+
+
+def _sweeping_seconds(table: Table, costs: Costs) -> float:
+    return reading_seconds(table, costs) + stored_bytes(table) / costs.sweep_rate
+
+
+def _gram_seconds(table: Table, costs: Costs, width: int) -> float:
+    dense = table.n_rows * float(width) ** 2
+    share = density(table)
+    operations = dense if share is None else min(gram_cost(dense * share**2, dense).values())
+    return operations * table.dtype.itemsize / 4 / costs.float32_rate
+
+
+def _numba_bytes(table: Table, width: int) -> int:
+    pairs = table.n_rows * (width * (density(table) or 0)) ** 2
+    return _NUMBA_BYTES * ("numba" in gram_cost(pairs, 0))
+
+
+def _piece_bytes(work: Workload) -> float:
+    """A shifted copy of some rows, where the block cannot be shifted in place."""
+    table = work.table
+    if density(table) is not None:
+        return 2**25
+    in_place = all(
+        not s.resident and not s.computed and s.dtype == table.dtype for s in table.storages
+    )
+    cells = min(PIECE_ROWS * table.n_columns, table.n_rows * table.n_columns, 2**25)
+    # Taking land or gaps out of a piece makes a copy too, and a mask.
+    thinned = work.sea is not None or work.missing != "raise"
+    return cells * (table.dtype.itemsize * (thinned + (not in_place)) + thinned)
+
+
+def _sizes(work: Workload, width: int, *reduced: int) -> Sizes:
+    table = work.table
+    return Sizes(table.n_rows, width, table.dtype.itemsize, density(table), work.missing, *reduced)
+
+
+def _memory(passes: list[type[Reduction[Any]]], sizes: Sizes) -> Memory:
+    """Enough for each of a route's passes."""
+    return Memory(*map(max, zip(*(kind.memory(sizes) for kind in passes), strict=True)))
+
+
+def full_demand(work: Workload, costs: Costs) -> Demand:
+    table, width = work.table, work.width
+    seconds = _sweeping_seconds(table, costs) + _gram_seconds(table, costs, width)
+    total, task, shared = _memory([MomentsPass], _sizes(work, width))
+    rows = PIECE_ROWS if width > 512 and density(table) is None else 1
+    shared += _numba_bytes(table, width)
+    return Demand(seconds, total, task + _piece_bytes(work), shared, rows, _ROW_BYTES)
+
+
+def pass_seconds(table: Table, costs: Costs, demand: Demand, schedule: Schedule) -> float:
+    """Of one pass, with what rereading and small blocks add."""
+    sweeps = len(schedule.samples) * demand.result_bytes / costs.sweep_rate
+    return demand.seconds + (schedule.rereads - 1) * reading_seconds(table, costs) + sweeps
+
+
+def reduced_demand(work: Workload, costs: Costs, route: Route, probes: int, subset: int) -> Demand:
+    """Of one pass, on average; the model and the solver are held beside it."""
+    table, width = work.table, work.table.n_columns
+    size, share = table.dtype.itemsize, density(table)
+    # A fit multiplies by its probes about four times over, and forms one working set.
+    operations = 2.0 * table.n_rows * work.width * probes
+    each = size / 4 / costs.float32_rate if share is None else share / costs.sparse_rate
+    seconds = _sweeping_seconds(table, costs) + operations * each
+    seconds += 1.5 * _gram_seconds(table, costs, subset) / USUAL_PASSES
+    measured = 3 * work.n_components + 3
+    model = width * (2 * size * probes + 20 * measured + 100) + 24.0 * subset**2
+    model += _numba_bytes(table, width)
+    sizes = _sizes(work, width, probes, measured, subset)
+    if route == Route.BY_COLUMNS:
+        total, task, shared = _memory([ColumnSketchPass, ColumnProbePass], sizes)
+        return Demand(seconds, total, task, shared + model)
+    total, task, shared = _memory([RowSketchPass, RowProbePass], sizes)
+    # Each block sweeps over the whole result, so it should be no smaller.
+    rows = 2 * probes if share is None else probes / (4 * max(share, 1e-9))
+    # Dense blocks are multiplied in pieces. A sparse one has signs or scores for all its rows.
+    per_row = _ROW_BYTES + (0 if share is None else probes * (3 * size + 1))
+    return Demand(seconds, total, task + _piece_bytes(work), shared + model, int(rows), per_row)
+
+
+def scores_demand(table: Table, costs: Costs, n_components: int) -> Demand:
+    """Of `transform`, which shifts a dense block in float64 and marks its gaps."""
+    width = min(table.n_columns, costs.block_bytes // max(table.samples.largest, 1))
+    per_row = 10 * width * (density(table) is None) + 32 * n_components + _ROW_BYTES
+    return Demand(
+        _sweeping_seconds(table, costs),
+        8 * min(costs.scores_per_task, table.n_rows * n_components) + 1,
+        0,
+        row_bytes=per_row,
+    )
