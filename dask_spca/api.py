@@ -18,7 +18,6 @@ from dask_spca.fitting.analysis import (
 )
 from dask_spca.fitting.planned import full_moments, plan_for, planned
 from dask_spca.inputs import Source, open_source
-from dask_spca.inputs.opening import opening
 from dask_spca.labels import Labels
 from dask_spca.labels.weighting import weights
 from dask_spca.options import (
@@ -33,6 +32,7 @@ from dask_spca.passes.planning.plan import Plan
 from dask_spca.results.result import build, require_free_names
 from dask_spca.streaming.covariance import Covariance, read_covariance
 from dask_spca.streaming.store import is_saved_covariance
+from dask_spca.table.file_storage import naming_damage
 
 
 @takes(FitOptions)
@@ -140,7 +140,7 @@ def plan(data: Any, **options: Any) -> Plan:
 def _fit(data: Any, options: FitOptions, budgets: Any) -> xr.Dataset:
     scaling, solving = options.only(Scaling), options.only(SolverOptions)
     fits = [solving] if budgets is None else solving.for_budgets(budgets)
-    with opening(data):
+    with naming_damage(data):
         saved = is_saved_covariance(data, options.storage_options)
     if saved:
         data = Covariance.load(data, storage_options=options.storage_options)

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 import zarr
 from dask.base import compute, is_dask_collection
@@ -16,6 +15,7 @@ from dask_spca._util.arrays import Floats
 from dask_spca._util.extras import require
 from dask_spca._util.files import as_place
 from dask_spca.errors import InputError
+from dask_spca.inputs.from_frames import is_frame
 from dask_spca.labels import Labels
 from dask_spca.options import (
     CovarianceOptions,
@@ -201,11 +201,11 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _checked(self, X: Any, reset: bool, least_samples: int = 1, finite: bool = False) -> Any:
         """Plain arrays get scikit-learn's checks, which would load or unlabel anything else."""
-        labelled = xr.DataArray | xr.Dataset | pd.DataFrame | Covariance
+        labelled = xr.DataArray | xr.Dataset | Covariance
         special = (zarr.Array, zarr.Group, Store, np.ma.MaskedArray)
         if isinstance(X, (labelled, *special)) or is_dask_collection(X) or hasattr(X, "obs_names"):
             return X
-        if as_place(X[0] if isinstance(X, list | tuple) and X else X):
+        if is_frame(X) or as_place(X[0] if isinstance(X, list | tuple) and X else X):
             return X
         array = check_array(
             X,

@@ -177,7 +177,7 @@ def test_labels_stay_text(run, refused):
         ("fit sst.zarr -o out.csv", "zarr or netCDF"),
         ("path sst.zarr --budgets 3 --n-nonzero 2", "Leave out n_nonzero"),
         ("show sst.zarr", "not a result"),
-        ("show sst.zarr/zarr.json", "Cannot open"),
+        ("show sst.zarr/zarr.json", "Cannot read"),
         ("transform sst.zarr sst.zarr", "Add -o"),
     ],
 )

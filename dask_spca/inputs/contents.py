@@ -13,15 +13,21 @@ from dask_spca.table import Storage
 
 @dataclass(frozen=True)
 class Field:
-    """One array. Its attributes include the CF ones that have yet to be applied."""
+    """One array, and all that says what its numbers mean."""
 
     storage: Storage
     name: str | None = None
     dims: tuple[str, ...] | None = None
-    attrs: Mapping[str, Any] = field(default_factory=dict)
-    store_fill: Any = None  # what a zarr array returns where nothing was written
+    attrs: Mapping[str, Any] = field(default_factory=dict)  # the CF ones have yet to be applied
+    # The CF attributes that xarray has applied, with the stored type as "dtype". Files that it
+    # has joined may each have their own.
+    applied: tuple[Mapping[str, Any], ...] = ()
+    store_fill: Any = None  # what zarr or HDF5 returns where nothing was written
+    netcdf: bool = False  # then netCDF's default fill value stands there
+    seen_as_nan: tuple[Any, ...] = ()  # stored values that the user's own object shows as NaN
     zeros_became_nan: bool = False
     unmasked_fills: tuple[Any, ...] = ()  # of zarr arrays that a lazy expression reads as they are
+    causes: tuple[str, ...] = ()  # in words, the rules for missing values that a reader applied
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,7 @@ class Contents:
     coordinates: Callable[[Collection[str]], Coordinates] = lambda dims: {}
     time_dims: Collection[str] = ()
     masks: Any = None  # a DataFrame whose columns can select features
-    files: tuple[Path, ...] = ()  # those that a path, a pattern or a list stands for
+    files: tuple[Path, ...] = ()  # every local file read, other than those of a zarr folder
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,11 @@ class Wanted:
     asked: Sequence[Any] | None
     earlier: tuple[str | None, ...] = ()
     earlier_columns: Collection[Any] = ()  # its feature labels, if it may have been a table
+    earlier_dims: Collection[str] = ()  # its feature dimensions
+
+    @property
+    def names(self) -> list[str]:
+        return [str(name) for name in self.asked or self.earlier if name is not None]
 
     def among(self, names: Collection[str], candidates: Collection[str]) -> list[str]:
         if self.asked:

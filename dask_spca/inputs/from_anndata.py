@@ -1,5 +1,6 @@
 """Opens AnnData objects, and their .h5ad and zarr files without loading the matrix."""
 
+import warnings
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +11,13 @@ import zarr
 
 from dask_spca._util.extras import require
 from dask_spca.errors import InputError
+from dask_spca.inputs.columns import index_coordinates
 from dask_spca.inputs.contents import Contents, Field, Wanted
 from dask_spca.inputs.from_arrays import any_array
-from dask_spca.inputs.from_frames import index_coordinates
 from dask_spca.labels.storable import Coordinates
+from dask_spca.table import Decoding
+from dask_spca.table.absent_chunks import SparseIndices, SparsePointers, ZeroFilledVariable
+from dask_spca.table.file_storage import naming_damage
 from dask_spca.table.sparse_storage import CompressedStorage
 
 
@@ -29,9 +33,8 @@ def from_anndata(adata: Any, wanted: Wanted) -> Contents:
     values = matrices[name].X if name in ("X", "raw") else adata.layers[name]
     if values is None:
         raise InputError("This AnnData has no X. Set variables to 'raw' or to a layer's name.")
-    return _found(
-        _matrix(getattr(values, "group", values)), name, matrices[name].var, lambda: adata.obs_names
-    )
+    var = _in_memory(matrices[name].var)
+    return _found(_matrix(getattr(values, "group", values)), name, var, lambda: adata.obs_names)
 
 
 def from_h5ad(path: Path, wanted: Wanted) -> Contents:
@@ -40,7 +43,7 @@ def from_h5ad(path: Path, wanted: Wanted) -> Contents:
         found = from_anndata_group(file, wanted)
 
     def obs_names() -> Any:
-        with h5py.File(path, "r") as file:
+        with naming_damage(path), h5py.File(path, "r") as file:
             return _table(file["obs"]).index
 
     return _found(found.fields[0], found.fields[0].name, found.masks, obs_names)
@@ -74,13 +77,28 @@ def _found(field: Field, name: str | None, var: Any, obs_names: Callable[[], Any
 
 
 def _matrix(node: Any) -> Field:
-    attrs = {} if hasattr(node, "shape") else node.attrs
-    if not attrs:
+    if hasattr(node, "shape"):
         return any_array(node)
-    layout = str(attrs.get("encoding-type") or attrs["h5sparse_format"])
+    attrs = node.attrs
     n_rows, n_columns = map(int, attrs["shape"] if "shape" in attrs else attrs["h5sparse_shape"])
-    arrays = [any_array(node[name]).storage for name in ("data", "indices", "indptr")]
-    return Field(CompressedStorage(arrays, (n_rows, n_columns), by_rows="csr" in layout))
+    data, indices, indptr = (node[name] for name in ("data", "indices", "indptr"))
+    layout = str(attrs.get("encoding-type") or attrs.get("h5sparse_format") or "")
+    if not layout and n_rows == n_columns:
+        raise InputError("The sparse matrix does not say whether it is CSR or CSC. Write it again.")
+    by_rows = "csr" in layout if layout else indptr.shape[0] == n_rows + 1
+    arrays = [any_array(array).storage for array in (data, indices, indptr)]
+    if isinstance(data, zarr.Array) and not (data.fill_value or indices.fill_value):
+        arrays = [
+            ZeroFilledVariable(data, (0,), Decoding(), "the matrix from anndata.read_zarr"),
+            SparseIndices(indices, indptr),
+            SparsePointers(indptr, data.size, n_columns if by_rows else n_rows),
+        ]
+    return Field(CompressedStorage(arrays, (n_rows, n_columns), by_rows))
+
+
+def _in_memory(table: Any) -> Any:
+    """`read_lazy` gives obs and var as lazy stand-ins for DataFrames."""
+    return table.to_memory() if hasattr(type(table), "to_memory") else table
 
 
 def _is_table(node: Any) -> bool:
@@ -92,4 +110,26 @@ def _table(node: Any) -> Any:
     if hasattr(node, "dtype"):
         records = node[...]
         return pd.DataFrame(records).set_index(records.dtype.names[0])
-    return require("anndata.io", "anndata", "Reading AnnData files").read_elem(node)
+    io = require("anndata.io", "anndata", "Reading AnnData files")
+    if node.attrs.get("encoding-type") == "dataframe" and "encoding-version" in node.attrs:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*without encoding metadata")
+            return io.read_elem(node)
+    index = node.attrs.get("_index", "_index" if "_index" in node else "index")
+    index = index.decode() if isinstance(index, bytes) else index
+    names = [name for name in node if name not in (index, "__categories")]
+    return pd.DataFrame({name: _column(node[name]) for name in names}, _column(node[index]))
+
+
+def _column(node: Any) -> Any:
+    """A column of a table that another program wrote without anndata's attributes."""
+    if hasattr(node, "dtype"):
+        values = node[...]
+        if values.dtype.kind in "OS":
+            return [item.decode() if isinstance(item, bytes) else item for item in values]
+        return values
+    if "codes" in node:
+        return pd.Categorical.from_codes(node["codes"][...], _column(node["categories"]))
+    values = pd.array(_column(node["values"]))
+    values[node["mask"][...]] = None
+    return values

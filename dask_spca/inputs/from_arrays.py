@@ -13,9 +13,10 @@ from dask_spca._util.internals import applied_attributes, stored_chains, untouch
 from dask_spca.errors import InputError
 from dask_spca.inputs.contents import Contents, Field
 from dask_spca.inputs.from_zarr import array_field
+from dask_spca.inputs.stored_values import representable
 from dask_spca.table import InMemory
 from dask_spca.table.dask_storage import DaskStorage
-from dask_spca.table.file_storage import Hdf5Storage, NpyStorage
+from dask_spca.table.file_storage import NpyStorage, hdf5_storage
 from dask_spca.table.storage import is_sparse
 
 
@@ -23,17 +24,18 @@ def any_array(values: Any) -> Field:
     if isinstance(values, zarr.Array):
         return replace(array_field(values), dims=None)
     if is_dask_collection(values):
-        return _unwrapped(values) or Field(
-            DaskStorage(values), unmasked_fills=_unmasked_fills(values)
-        )
+        if chain := untouched_chain(values, zarr.Array):
+            return _unwrapped(chain)
+        return Field(DaskStorage(values), unmasked_fills=_unmasked_fills(values))
     if is_sparse(values):
         from scipy.sparse import csr_array
 
         return Field(InMemory(csr_array(values.tocsr())))
     if "h5py" in sys.modules and isinstance(values, sys.modules["h5py"].Dataset):
-        return Field(Hdf5Storage(values), attrs=dict(values.attrs))
+        return _hdf5_field(values)
     try:
-        array = values if np.ma.isMaskedArray(values) else np.asarray(values)
+        array = np.asanyarray(values)  # a netCDF4 variable gives a masked array
+        array = array if np.ma.isMaskedArray(array) else np.asarray(array)
     except ValueError:
         raise InputError("The data is ragged. Pass rows of one length, with NaN in gaps.") from None
     if not array.ndim:
@@ -44,21 +46,33 @@ def any_array(values: Any) -> Field:
     return Field(InMemory(array.astype(array.dtype.newbyteorder("="), copy=False)))
 
 
-def _unwrapped(array: Any) -> Field | None:
-    """The zarr array behind `from_zarr` or `open_zarr`, which is read far faster directly.
+def _hdf5_field(dataset: Any) -> Field:
+    attrs = {
+        key: value.decode(errors="replace") if isinstance(value, bytes) else value
+        for key, value in dataset.attrs.items()
+    }
+    netcdf = "_NCProperties" in dataset.file.attrs
+    store_fill = None if netcdf else hdf5_fill(dataset)
+    return Field(hdf5_storage(dataset), attrs=attrs, store_fill=store_fill, netcdf=netcdf)
 
-    Anything that is not recognised goes through its dask graph.
-    """
-    if not (chain := untouched_chain(array, zarr.Array)):
-        return None
-    inner, attrs = chain[-1], applied_attributes(chain)
-    field = array_field(inner)
-    if inner.metadata.zarr_format == 2 and inner.fill_value == 0 and "missing_value" in attrs:
-        # xarray took zarr's default fill value for a mask.
-        declared = np.ravel(field.attrs.get("missing_value", [])).tolist()
-        attrs["missing_value"] = [v for v in attrs["missing_value"] if v != 0 or v in declared]
+
+def hdf5_fill(dataset: Any) -> Any:
+    """0 is HDF5's default, so it says nothing."""
+    return (dataset.fillvalue or None) if dataset.dtype.kind in "iuf" else None
+
+
+def _unwrapped(chain: list[Any]) -> Field:
+    """The zarr array behind `from_zarr` or `open_zarr`, which is read far faster directly."""
+    field = replace(array_field(chain[-1]), dims=None)
+    if len(chain) == 1:
+        return field
     # Behind xarray, only the decoding that it was going to apply counts.
-    return replace(field, dims=None, attrs=field.attrs if len(chain) == 1 else attrs)
+    packing = applied_attributes(chain)
+    masked = packing.pop("missing_value", [])
+    declared = np.ravel(field.attrs.get("missing_value", [])).tolist()
+    if field.store_fill == 0 and 0 not in declared and (declared or not packing):
+        masked = [value for value in masked if value != 0]  # xarray took zarr's default for a mask
+    return replace(field, attrs=packing, seen_as_nan=tuple(masked))
 
 
 def _unmasked_fills(array: Any) -> tuple[Any, ...]:
@@ -66,7 +80,7 @@ def _unmasked_fills(array: Any) -> tuple[Any, ...]:
     for *wrappers, stored in stored_chains(array, zarr.Array):
         masked = applied_attributes(wrappers).get("missing_value", [])
         fill = stored.fill_value if stored.dtype.kind in "iuf" else None
-        if fill and not np.isnan(fill) and fill not in masked:
+        if fill and not np.isnan(fill) and fill not in representable(masked, stored.dtype):
             fills.append(fill)
     return tuple(fills)
 

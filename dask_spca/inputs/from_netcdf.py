@@ -1,76 +1,157 @@
-"""Opens netCDF files through xarray, and joins several if they are parts of one whole."""
+"""Opens netCDF files through xarray. Each is decoded by itself: packing and time units differ."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
+from dask_spca._util.arrays import is_real
 from dask_spca._util.extras import require
+from dask_spca._util.packing import digest
 from dask_spca.errors import InputError
-from dask_spca.inputs import cf
-from dask_spca.inputs.contents import Contents, Wanted
-from dask_spca.inputs.from_xarray import chunked, from_xarray
+from dask_spca.inputs import cf, from_xarray, joining, stored_values
+from dask_spca.inputs.contents import Contents, Field, Wanted
+from dask_spca.inputs.from_arrays import any_array
+from dask_spca.inputs.netcdf_files import require_whole
+from dask_spca.table import InMemory
+from dask_spca.table.file_storage import file_fingerprint, naming_damage
 
-_NETCDF_DEFAULT_FILL = 9.969209968386869e36  # what floats hold where nothing was written
+# Named one by one, since open_groups ignores decode_cf=False.
+_DECODERS = (
+    "mask_and_scale",
+    "decode_times",
+    "decode_timedelta",
+    "concat_characters",
+    "decode_coords",
+)
 
 
 def from_netcdf(paths: list[Path], wanted: Wanted, fill_value: Any) -> Contents:
-    """Each file is decoded by itself, since packing and time units often differ between them."""
     require("netCDF4", "netcdf", "Reading netCDF")
-    datasets = [_open_netcdf(path, fill_value) for path in paths]
-    if len(datasets) == 1:
-        return from_xarray(datasets[0], wanted)
-    try:
-        combined = xr.combine_by_coords(
-            datasets,
-            data_vars="minimal",
-            coords="minimal",
-            compat="override",
-            join="exact",
-            combine_attrs="override",
-        )
-    except ValueError as error:
-        raise _misfit(paths, error) from None
-    found = from_xarray(combined, wanted)
-    for name in (field.name for field in found.fields):
-        if conflict := _conflict(combined[name], [d[name] for d in datasets if name in d]):
-            raise _misfit(paths, conflict)
-    return found
-
-
-def _conflict(whole: xr.DataArray, parts: list[xr.DataArray]) -> str | None:
-    """What joining overrode. Only the variables in use matter, so it is looked for afterwards."""
-    if sum(part.size for part in parts) != whole.size:
-        return f"some hold {whole.name!r} for the same times, or for none"
-    if len(units := {str(part.attrs["units"]) for part in parts if "units" in part.attrs}) > 1:
-        return f"{whole.name!r} is in {' and '.join(sorted(units))}"
-    joined = {dim for dim in whole.dims if whole.sizes[dim] != parts[0].sizes.get(dim)}
-    for name, coordinate in whole.coords.variables.items():
-        if name in joined and whole.indexes[name].has_duplicates:
-            return f"they overlap along {name!r}"
-        others = (part[name].variable for part in parts if name in part.coords)
-        if joined.isdisjoint(coordinate.dims) and not all(map(coordinate.equals, others)):
-            return f"the coordinate {name!r} differs"
-    return None
-
-
-def _misfit(paths: list[Path], cause: object) -> InputError:
-    return InputError(
-        f"The {len(paths)} files do not line up ({cause}). They need one grid and distinct "
-        "times; otherwise combine them with xarray.open_mfdataset and pass the result."
+    opened = [_open(path, wanted, fill_value) for path in paths]
+    choices = dict.fromkeys(name for data in opened for name in from_xarray.candidates(data))
+    names = wanted.among(dict.fromkeys(str(k) for data in opened for k in data.variables), choices)
+    # A file without the variables, as in a folder with one variable per file, has no part here.
+    files = {
+        path: data
+        for path, data in zip(paths, opened, strict=True)
+        if not data.variables.keys().isdisjoint(names)
+    }
+    fields = [_made_lazy(name, files, fill_value) for name in names]
+    whole, time_dims = joining.joined(files, names, wanted.earlier_dims)
+    found = from_xarray.labelled(
+        [
+            replace(field, storage=any_array(whole[name].data).storage, dims=_dims(whole[name]))
+            for name, field in zip(names, fields, strict=True)
+        ],
+        whole,
     )
+    return replace(found, time_dims=[*found.time_dims, *time_dims])
 
 
-def _open_netcdf(path: Path, fill_value: Any) -> xr.Dataset:
-    raw = xr.open_dataset(path, engine="netcdf4", decode_cf=False, cache=False)
-    for name in raw.data_vars:
-        attrs = raw.variables[name].attrs
+def _made_lazy(name: str, files: dict[Path, xr.Dataset], fill_value: Any) -> Field:
+    """Makes a dask array of the variable in each file, and says what its values mean."""
+    variables = {path: data.variables[name] for path, data in files.items() if name in data}
+    fields = [_described(name, variable, path) for path, variable in variables.items()]
+    if not all(is_real(field.storage.dtype) for field in fields):
+        return fields[0]
+    decodings = [stored_values.decoding(field, fill_value) for field in fields]
+    alike = len({(d, f.storage.dtype) for d, f in zip(decodings, fields, strict=True)}) == 1
+    for (path, variable), decoding in zip(variables.items(), decodings, strict=True):
+        if variable.size and name not in files[path].indexes:
+            own = None if alike or not decoding.masks else decoding
+            token = digest([file_fingerprint(path), name, fill_value, own])
+            lazy = from_xarray.lazily_read(variable, path, f"netcdf-{token}", own)
+            files[path][name] = xr.Variable(variable.dims, lazy, variable.attrs)
+    if alike:
+        return fields[0]
+    causes = [cause for field in fields for cause in stored_values.causes(field, fill_value)]
+    attrs = {key: value for key, value in fields[0].attrs.items() if key in ("long_name", "units")}
+    return Field(fields[0].storage, name, attrs=attrs, causes=tuple(dict.fromkeys(causes)))
+
+
+def _described(name: str, variable: xr.Variable, path: Path) -> Field:
+    """A field with the variable's type, and none of its values."""
+    empty = InMemory(np.empty(0, variable.dtype))
+    field = from_xarray.as_stored(Field(empty, name, attrs=variable.attrs), variable, path)
+    if variable.encoding.get("default_fill"):
+        applied = dict(field.applied[0])
+        applied["default_fill"] = applied.pop("_FillValue")
+        return replace(field, applied=(applied,))
+    return field
+
+
+def _dims(array: xr.DataArray) -> tuple[str, ...]:
+    return tuple(map(str, array.dims))
+
+
+def _open(path: Path, wanted: Wanted, fill_value: Any) -> xr.Dataset:
+    """The root group, unless the variables lie in others."""
+    options: dict[str, Any] = {
+        "engine": "netcdf4",
+        "cache": False,
+        **dict.fromkeys(_DECODERS, False),
+    }
+    with naming_damage(path):
+        require_whole(path)
+        root = _decoded(xr.open_dataset(path, **options), wanted, fill_value)
+        if any("/" in name for name in wanted.names) or not from_xarray.candidates(root):
+            groups = xr.open_groups(path, **options).items()
+            return _flattened({k: _decoded(v, wanted, fill_value) for k, v in groups}, wanted)
+    return root
+
+
+def _flattened(groups: Mapping[str, xr.Dataset], wanted: Wanted) -> xr.Dataset:
+    """The wanted variables under their paths, with the coordinates of their group and above."""
+    places = {
+        f"{group}/{name}".lstrip("/"): (group, name)
+        for group, data in groups.items()
+        for name in data.data_vars
+    }
+    choices = [
+        k for k, (group, name) in places.items() if name in from_xarray.candidates(groups[group])
+    ]
+    places |= {f"/{key}": place for key, place in places.items()}
+    arrays = {}
+    for key in wanted.among(places, choices):
+        group, name = places[key]
+        array = groups[group][name]
+        for above in Path(group).parents:
+            coords = groups[above.as_posix()].coords.variables.items()
+            array = array.assign_coords(
+                {
+                    k: v
+                    for k, v in coords
+                    if k not in array.coords and v.sizes.items() <= array.sizes.items()
+                }
+            )
+        arrays[key] = array.rename(key)
+    try:
+        return xr.merge(arrays.values(), join="exact", compat="equals")
+    except ValueError:
+        raise InputError(
+            "The variables lie in groups that give one name to different coordinates. Open each "
+            "with xarray, rename those, and pass them as one Dataset."
+        ) from None
+
+
+def _decoded(raw: xr.Dataset, wanted: Wanted, fill_value: Any) -> xr.Dataset:
+    for variable in (raw.variables[name] for name in raw.data_vars):
+        attrs = variable.attrs
+        if "_Unsigned" in attrs:
+            attrs["_Unsigned"] = str(attrs["_Unsigned"]).lower()
         if fill_value != "auto":
-            for key in cf.MASK_ATTRIBUTES:
+            for key in stored_values.MASKS:
                 attrs.pop(key, None)
-            if fill_value is not None:
-                attrs["_FillValue"] = fill_value
-        elif raw[name].dtype.kind == "f":
-            attrs.setdefault("_FillValue", raw[name].dtype.type(_NETCDF_DEFAULT_FILL))
-    dataset = cf.decoded(raw)
-    return dataset.assign({name: chunked(dataset.variables[name]) for name in dataset.data_vars})
+        if variable.dtype.kind not in "iuf" or "_FillValue" in attrs:
+            continue
+        # xarray masks this one, since bookmarks hold digests of the values that it gives.
+        if fill_value == "auto" and variable.dtype.kind == "f":
+            attrs["_FillValue"] = variable.dtype.type(stored_values.DEFAULT_FILLS["float64"])
+            variable.encoding["default_fill"] = True
+        elif fill_value not in ("auto", None) and "_Unsigned" not in attrs:
+            attrs["_FillValue"] = fill_value
+    return from_xarray.with_geographic_coordinates(cf.decoded(raw), wanted)

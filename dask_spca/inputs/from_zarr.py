@@ -53,15 +53,19 @@ def _zipped(path: Path) -> StorePath:
 
 
 def array_field(array: zarr.Array[Any], name: str | None = None) -> Field:
-    return Field(ZarrStorage(array), name, _dims(array), _attributes(array), array.fill_value)
+    # In v3, 0 is only the default. In v2 it may also be all that is stored of a _FillValue.
+    fill = array.fill_value if array.fill_value or array.metadata.zarr_format == 2 else None
+    return Field(ZarrStorage(array), name, _dims(array), _attributes(array), store_fill=fill)
 
 
 def from_group(group: zarr.Group, wanted: Wanted) -> Contents:
     arrays = _arrays(group, wanted)
     attributes = {name: array.attrs for name, array in arrays.items()} | {"": group.attrs}
     indexes = {name for name, array in arrays.items() if _dims(array) == (name,)}
-    chosen = wanted.among(arrays, cf.candidates(arrays, cf.auxiliary(attributes) | indexes))
-    named = cf.auxiliary(
+    places = cf.geographic({name: attributes[name] for name in arrays}, wanted.names)
+    excluded = cf.auxiliary(attributes) | indexes | places
+    chosen = wanted.among(arrays, cf.candidates(arrays, excluded))
+    named = places | cf.auxiliary(
         {name: {"coordinates": attributes[name].get("coordinates", "")} for name in ("", *chosen)}
     )
 

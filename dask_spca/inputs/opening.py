@@ -1,16 +1,14 @@
 """Decides what kind of input an object, path or URL is."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
-import pandas as pd
+import fsspec
 import xarray as xr
 import zarr
+from dask.utils import natural_sort_key
 from zarr.abc.store import Store
 from zarr.storage import StorePath
 
@@ -24,20 +22,26 @@ from dask_spca.inputs.from_anndata import (
     is_anndata_group,
 )
 from dask_spca.inputs.from_arrays import any_array, from_npy
-from dask_spca.inputs.from_frames import PARQUET, from_frame, from_parquet, parquet_files
+from dask_spca.inputs.from_frames import from_frame, is_frame
 from dask_spca.inputs.from_netcdf import from_netcdf
+from dask_spca.inputs.from_parquet import from_parquet
 from dask_spca.inputs.from_xarray import from_xarray
 from dask_spca.inputs.from_zarr import array_field, from_group, open_node
+from dask_spca.inputs.netcdf_files import loom_refusal
 from dask_spca.options import ReadOptions
+from dask_spca.table import parquet_files
+from dask_spca.table.file_storage import naming_damage
+from dask_spca.table.parquet_files import ParquetFiles
 from dask_spca.table.remote import without_secrets
 
 _TEXT = (".csv", ".tsv", ".txt")
 _NETCDF_SIGNATURES = (b"CDF", b"\x89HD")
+_JOINED_SIGNATURES = (*_NETCDF_SIGNATURES, b"PAR")
 
 
 def find(data: Any, options: ReadOptions, wanted: Wanted) -> Contents:
     if (place := as_place(data)) is not None:
-        with opening(place):
+        with naming_damage(place):
             return _at_place(place, options, wanted)
     if isinstance(data, Store | StorePath):
         return _in_zarr(open_node(data), wanted)
@@ -45,38 +49,20 @@ def find(data: Any, options: ReadOptions, wanted: Wanted) -> Contents:
         return _in_zarr(data, wanted)
     if isinstance(data, xr.DataArray | xr.Dataset):
         return from_xarray(data, wanted)
-    if isinstance(data, pd.DataFrame) or (
-        hasattr(data, "columns") and hasattr(data, "map_partitions")
-    ):
+    if is_frame(data):
         return from_frame(data, wanted, options.features)
     if hasattr(data, "obs_names") and hasattr(data, "layers"):
         return from_anndata(data, wanted)
     if isinstance(data, list | tuple) and data and all(map(as_place, data)):
         places = list(map(as_place, data))
-        paths = [path for place in places if isinstance(place, Path) for path in matching(place)]
-        if len(paths) < len(places):
+        patterns = [place for place in places if isinstance(place, Path)]
+        if len(patterns) < len(places):
             raise InputError("A list of inputs takes local files only. Pass one URL at a time.")
-        with opening("one of the files"):
-            return _in_files(paths, options, wanted)
+        with naming_damage(patterns[0] if len(patterns) == 1 else "one of the files"):
+            return _in_files([path for p in patterns for path in _matches(p)], options, wanted)
     if wanted.asked:
         raise InputError("A plain array has no variables to choose from. Leave out variables.")
     return Contents([any_array(data)])
-
-
-@contextmanager
-def opening(place: object) -> Iterator[None]:
-    """Each format's library has its own exceptions for a damaged file, which rarely name it."""
-    try:
-        yield
-    except (InputError, FileNotFoundError, PermissionError):
-        raise
-    except (ValueError, KeyError, EOFError, BadZipFile, OSError) as error:
-        if isinstance(error, OSError) and "://" in str(place):
-            raise  # the network's fault, not the file's
-        raise InputError(
-            without_secrets(f"Cannot open {place} ({type(error).__name__}: {error}). ")
-            + "Check that it is whole, and of a format that dask-spca reads."
-        ) from None
 
 
 def _in_zarr(node: Any, wanted: Wanted) -> Contents:
@@ -91,7 +77,7 @@ def _in_zarr(node: Any, wanted: Wanted) -> Contents:
 
 def _at_place(place: Path | str, options: ReadOptions, wanted: Wanted) -> Contents:
     suffixes = [suffix.lower() for suffix in Path(without_secrets(place)).suffixes[-2:]]
-    paths = [] if isinstance(place, str) else list(map(existing, matching(place)))
+    paths = [] if isinstance(place, str) else _matches(place)
     if set(suffixes) & set(_TEXT) and not Path(place).is_dir():
         separator = ", sep='\\t'" if ".tsv" in suffixes else ""
         raise InputError(
@@ -99,15 +85,57 @@ def _at_place(place: Path | str, options: ReadOptions, wanted: Wanted) -> Conten
             "import dask.dataframe as dd; "
             f"data = dd.read_csv({without_secrets(place)!r}{separator})"
         )
+    if suffixes[-1:] == [".loom"]:
+        raise loom_refusal(without_secrets(place))
     if isinstance(place, str):
-        if set(suffixes) & set(PARQUET):
-            return from_parquet(place, [], wanted, options)
-        return _in_zarr(open_node(place, options.storage_options), wanted)
+        return _at_url(place, bool(set(suffixes) & set(parquet_files.SUFFIXES)), options, wanted)
     if not place.is_dir():
         return _in_files(paths, options, wanted)
-    if not is_zarr(place) and (files := parquet_files(place)):
-        return from_parquet(place, files, wanted, options)
+    if not is_zarr(place) and (parts := parquet_files.in_folder(_local(), place.as_posix())):
+        return from_parquet(ParquetFiles(parts), wanted, options.features)
     return _in_zarr(open_node(place), wanted)
+
+
+def _at_url(url: str, named_parquet: bool, options: ReadOptions, wanted: Wanted) -> Contents:
+    absent = FileNotFoundError(
+        f"There is no Parquet file at {without_secrets(url)}. Check the path."
+    )
+    if not named_parquet:
+        try:
+            return _in_zarr(open_node(url, options.storage_options), wanted)
+        except FileNotFoundError as error:
+            absent = error
+    try:
+        files = parquet_files.at_url(url, options.storage_options)
+    except (InputError, ImportError):
+        raise
+    except FileNotFoundError:
+        raise absent from None
+    except Exception as error:  # each remote file system has its own
+        cause = without_secrets(f"Cannot open {url} ({type(error).__name__}: {error}).")
+        raise (OSError(cause) if named_parquet else absent) from None
+    if not files.paths:
+        raise absent
+    return from_parquet(files, wanted, options.features)
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """A pattern takes Parquet files as their folder would be taken."""
+    paths = list(map(existing, matching(pattern)))
+    if paths == [pattern]:
+        return paths
+    shown = [
+        p.as_posix() for p in paths if not parquet_files.is_hidden(p.as_posix(), pattern.as_posix())
+    ]
+    if not shown or _signature(Path(shown[-1])) != b"PAR":
+        return paths
+    parts = sorted((part for part in shown if Path(part).is_file()), key=natural_sort_key)
+    parquet_files.require_no_table_format(_local(), parts)
+    return list(map(Path, parts))
+
+
+def _local() -> Any:
+    return fsspec.filesystem("file")
 
 
 def _in_files(paths: list[Path], options: ReadOptions, wanted: Wanted) -> Contents:
@@ -125,7 +153,7 @@ def _by_signature(paths: list[Path], options: ReadOptions, wanted: Wanted) -> Co
     if signatures <= set(_NETCDF_SIGNATURES):
         return from_netcdf(paths, wanted, options.fill_value)
     if signatures == {b"PAR"}:
-        return from_parquet(paths, paths, wanted, options)
+        return from_parquet(ParquetFiles(list(map(str, paths))), wanted, options.features)
     if single and signatures == {b"\x93NU"}:
         return from_npy(first)
     if first.suffix == ".npz":
@@ -135,8 +163,9 @@ def _by_signature(paths: list[Path], options: ReadOptions, wanted: Wanted) -> Co
         )
     if single and (first.is_dir() or signatures == {b"PK\x03"}):
         return _in_zarr(open_node(first), wanted)
+    odd = next((path for path in paths if _signature(path) not in _JOINED_SIGNATURES), first)
     raise InputError(
-        f"Cannot read {first}{'' if single else ' together with the other matches'}. Pass one zarr "
+        f"Cannot read {odd}{'' if single else ' together with the other matches'}. Pass one zarr "
         "store (a folder or a zip), .h5ad or .npy file, any number of netCDF or Parquet files, or "
         "load the data and pass the object."
     )

@@ -13,9 +13,9 @@ from dask_spca._util.arrays import is_real
 from dask_spca._util.files import as_place
 from dask_spca._util.text import listing
 from dask_spca.errors import InputError
-from dask_spca.inputs import cf
+from dask_spca.inputs import stored_values
+from dask_spca.inputs.columns import index_coordinates
 from dask_spca.inputs.contents import Contents, Field, Wanted
-from dask_spca.inputs.from_frames import index_coordinates
 from dask_spca.inputs.opening import find
 from dask_spca.labels.labels import FeatureGrid, Labels
 from dask_spca.labels.selection import selection
@@ -23,7 +23,9 @@ from dask_spca.labels.storable import Coordinates, storable_attributes, storable
 from dask_spca.options import ReadOptions
 from dask_spca.reductions import BadFeature
 from dask_spca.table import Part, Table
+from dask_spca.table.absent_chunks import ZeroFilledVariable
 from dask_spca.table.remote import without_secrets
+from dask_spca.table.zarr_storage import ZarrStorage
 
 
 @dataclass(frozen=True)
@@ -34,37 +36,37 @@ class Source:
     sample_coordinates: Callable[[], Coordinates]
     location: str | None  # the path or URL, without credentials
     files: tuple[Path, ...] = ()
+    causes: tuple[str, ...] = ()  # in words, the rules by which stored numbers count as missing
 
     def explain(self, bad: BadFeature) -> InputError:
         feature = self.labels.describe(int(self.table.features_of(np.array([bad.column]))[0]))
-        masked = [float(value) for part in self.table.parts for value in part.decoding.masked]
-        return bad_feature_error(feature, bad.problem, masked)
+        return bad_feature_error(feature, bad.problem, self.causes)
 
 
-def bad_feature_error(feature: str, problem: str, masked: Sequence[float] = ()) -> InputError:
+def bad_feature_error(feature: str, problem: str, causes: Sequence[str] = ()) -> InputError:
     if problem == "infinity":
         return InputError(
             f"The feature {feature} holds an infinity. Replace it with a number, or with NaN and "
             "set missing."
         )
     hint = (
-        f" The value {listing(masked)} counts as missing; fill_value=None makes it data."
-        if masked
-        else ""
+        f" These count as missing: {'; '.join(causes)}. If some are data, set fill_value to the "
+        "one value that is not, or pass fill_value=None."
     )
     return InputError(
         f"The feature {feature} is missing (NaN) in some samples only. Pass missing='mean' to "
         "fill gaps with the feature's mean, or missing='drop_features' to leave such features "
-        f"out.{hint}"
+        f"out.{hint if causes else ''}"
     )
 
 
-def open_source(data: Any, options: ReadOptions, like: Labels | None = None) -> Source:
+def open_source(
+    data: Any, options: ReadOptions, like: Labels | None = None, for_scores: bool = False
+) -> Source:
     """Reads metadata and coordinates only. `like` supplies defaults from an earlier input."""
-    columns = like.coords["feature"].values if like and "feature" in like.coords else ()
-    found = find(data, options, Wanted(options.variables, like.names if like else (), columns))
+    found = find(data, options, _wanted(options, like))
     fields, sample_dims = _with_dims(found, options, like)
-    parts = tuple(_part(field, sample_dims, options) for field in fields)
+    parts = tuple(_part(field, sample_dims, options, for_scores) for field in fields)
     if len({part.storage.grid.along(part.sample_axes).shape for part in parts}) > 1:
         raise InputError(
             "The variables have different numbers of samples. Choose ones that share them."
@@ -87,7 +89,23 @@ def open_source(data: Any, options: ReadOptions, like: Labels | None = None) -> 
         )
 
     location = without_secrets(place) if place else _list_name(found.files)
-    return Source(table, labels, sample_dims, sample_coordinates, location, found.files)
+    causes = [c for field in fields for c in stored_values.causes(field, options.fill_value)]
+    return Source(
+        table,
+        labels,
+        sample_dims,
+        sample_coordinates,
+        location,
+        found.files,
+        tuple(dict.fromkeys(causes)),
+    )
+
+
+def _wanted(options: ReadOptions, like: Labels | None) -> Wanted:
+    if like is None:
+        return Wanted(options.variables)
+    columns = like.coords["feature"].values if "feature" in like.coords else ()
+    return Wanted(options.variables, like.names, columns, {d for g in like.grids for d in g.dims})
 
 
 def _list_name(files: Sequence[Path]) -> str | None:
@@ -157,7 +175,9 @@ def _name_axes(
     )
 
 
-def _part(field: Field, sample_dims: tuple[str, ...], options: ReadOptions) -> Part:
+def _part(
+    field: Field, sample_dims: tuple[str, ...], options: ReadOptions, for_scores: bool
+) -> Part:
     dims, what = field.dims or (), f"The variable {field.name!r}" if field.name else "The data"
     if not is_real(field.storage.dtype):
         raise InputError(f"{what} has the type {field.storage.dtype}. Convert it to real numbers.")
@@ -177,7 +197,12 @@ def _part(field: Field, sample_dims: tuple[str, ...], options: ReadOptions) -> P
         raise InputError(
             "Sparse data needs one dimension of samples and one of features. Reshape it."
         )
-    return Part(field.storage, samples, features, cf.decoding(field, options.fill_value))
+    storage, decoding = field.storage, stored_values.decoding(field, options.fill_value, for_scores)
+    zeros_are_data = options.fill_value == "auto" and 0 not in decoding.masked
+    if zeros_are_data and isinstance(storage, ZarrStorage) and not storage.array.fill_value:
+        remedy = stored_values.keeping_only_the_fill_value(field)
+        storage = ZeroFilledVariable(storage.array, samples, decoding, remedy)
+    return Part(storage, samples, features, decoding)
 
 
 def _labels(

@@ -11,7 +11,9 @@ from dask_spca._util.arrays import Array, Index
 from dask_spca._util.text import listing
 from dask_spca.errors import InputError
 from dask_spca.labels.labels import FeatureGrid, Labels
+from dask_spca.labels.rounding import agree, comparable
 from dask_spca.labels.storable import storable_coordinates
+from dask_spca.labels.units import same_units
 
 
 def positions(labels: Labels, other: Labels) -> Index:
@@ -26,9 +28,19 @@ def positions(labels: Labels, other: Labels) -> Index:
     found = []
     for grid in labels.grids:
         their_grid, span = theirs[grid.name]
+        _require_same_units(grid, their_grid)
         local = _positions_in_grid(labels, grid, other, their_grid, _paired_dims(grid, their_grid))
         found.append(np.where(local < 0, -1, local + span.start))
     return np.concatenate(found)
+
+
+def _require_same_units(grid: FeatureGrid, other: FeatureGrid) -> None:
+    ours, theirs = grid.attrs.get("units"), other.attrs.get("units")
+    if not same_units(ours, theirs):
+        raise InputError(
+            f"The units of {repr(grid.name) if grid.name else 'the data'} differ: {ours!r} "
+            f"against {theirs!r}. Convert the values, and set their units attribute to match."
+        )
 
 
 def _paired_dims(grid: FeatureGrid, other: FeatureGrid) -> dict[str, str]:
@@ -62,11 +74,8 @@ def _positions_in_grid(
             and name in other.coords
             and set(variable.dims) <= pairs.keys() & set(their_grid.dims)
         ):
-            ours, theirs = (
-                on_grid(variable, grid)[flat >= 0],
-                on_grid(other.coords[name], their_grid)[flat[flat >= 0]],
-            )
-            if not pd.Index(comparable(ours, theirs)).equals(pd.Index(comparable(theirs, ours))):
+            ours = _at(variable, grid, np.flatnonzero(flat >= 0))
+            if not agree(name, ours, _at(other.coords[name], their_grid, flat[flat >= 0])):
                 raise InputError(
                     f"The coordinate {name!r} differs, so the grids are not the same. Regrid first."
                 )
@@ -86,11 +95,11 @@ def _positions_along(
                 "labels to match them by. Pass the same features in the same order."
             )
         return np.arange(size)
-    pairs = [(labels.coords[key].values, other.coords[their_key].values) for key, their_key in keys]
-    ours = pd.MultiIndex.from_arrays([comparable(a, b) for a, b in pairs])
-    theirs = pd.MultiIndex.from_arrays([comparable(b, a) for a, b in pairs])
-    if ours.equals(theirs):
+    pairs = [(key, labels.coords[key], other.coords[their_key]) for key, their_key in keys]
+    if all(agree(*pair) for pair in pairs):
         return np.arange(size)
+    sides = zip(*(comparable(*pair) for pair in pairs), strict=True)
+    ours, theirs = map(pd.MultiIndex.from_arrays, sides)
     for index in (ours, theirs):
         if index.has_duplicates:
             raise InputError(
@@ -101,10 +110,9 @@ def _positions_along(
     return np.asarray(theirs.get_indexer(ours))
 
 
-def comparable(values: Array, others: Array) -> Array:
-    """One grid is often saved in float32 by one program and in float64 by another."""
-    narrow = values.dtype.kind == "f" and others.dtype == np.float32
-    return values.astype(np.float32) if narrow else values
+def _at(variable: xr.Variable, grid: FeatureGrid, cells: Index) -> xr.Variable:
+    """As a column: unlike the labels along a dimension, these cells have no regular step."""
+    return xr.Variable(("cell", "one"), on_grid(variable, grid)[cells, None], variable.attrs)
 
 
 def on_grid(variable: xr.Variable, grid: FeatureGrid) -> Array:

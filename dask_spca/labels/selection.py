@@ -11,8 +11,9 @@ from dask_spca._util.arrays import Array, Mask
 from dask_spca._util.text import listing
 from dask_spca.errors import InputError
 from dask_spca.labels import axes
-from dask_spca.labels.alignment import comparable, per_feature
+from dask_spca.labels.alignment import per_feature
 from dask_spca.labels.labels import Labels
+from dask_spca.labels.rounding import ROUNDING, snapped
 
 
 def selection(labels: Labels, features: Any, masks: Any) -> Mask:
@@ -66,9 +67,8 @@ def _by_label(labels: Labels, name: str, wanted: Any) -> Mask:
         )
     else:
         ends = wanted.start, wanted.stop
-        wraps = axes.likeness(name, coordinate.attrs, "longitude") and None not in ends
         try:
-            mask = (_eastward if wraps else _between)(coordinate.values, *ends)
+            mask = _in_range(name, coordinate, *ends)
         except (TypeError, ValueError):
             raise InputError(
                 f"A range of {name!r} needs ends of the type {coordinate.dtype}, not {ends}."
@@ -80,12 +80,29 @@ def _among(values: Array, wanted: Any) -> Mask:
     wanted = np.ravel(wanted if isinstance(wanted, np.ndarray) else np.array(wanted, object))
     asked = pd.Index(wanted.tolist())
     if values.dtype.kind in "iuf":  # the command line gives numbers as text
-        wanted = comparable(pd.to_numeric(wanted, errors="coerce"), values)
+        wanted = snapped(pd.to_numeric(wanted, errors="coerce"), values)
     if len(unknown := asked[~pd.Index(wanted).isin(values.ravel())]):
         raise InputError(
             f"There is no feature labelled {listing(unknown)}. Check features against the data."
         )
     return np.asarray(pd.Index(values.ravel()).isin(wanted)).reshape(values.shape)
+
+
+def _in_range(name: str, coordinate: xr.Variable, start: Any, stop: Any) -> Mask:
+    is_longitude = axes.likeness(name, coordinate.attrs, "longitude")
+    values = coordinate.values
+    if axes.in_radians(coordinate.attrs) and axes.is_geographic(name, coordinate.attrs):
+        ends = np.array([start, stop], float)  # None becomes NaN
+        # The ends are in radians too, unless they are too large for that.
+        sizes = np.abs([*ends, ends[1] - ends[0]])
+        ends = ends if (sizes > 1.1 * np.pi * (1 + bool(is_longitude))).any() else np.rad2deg(ends)
+        start, stop = (None if np.isnan(end) else end for end in ends)
+        values = axes.degrees(coordinate)
+        for end in ends[~np.isnan(ends)]:  # a cell on an end stays there, despite the conversion
+            off = (values - end + 180) % 360 - 180
+            values = np.where(abs(off) < 360 * ROUNDING, end + (values - end).round(), values)
+    wraps = is_longitude and start is not None and stop is not None
+    return (_eastward if wraps else _between)(values, start, stop)
 
 
 def _between(values: Array, start: Any, stop: Any) -> Mask:

@@ -45,7 +45,8 @@ def _coslat(labels: Labels, grid: FeatureGrid) -> Floats:
             "one, or pass the weights."
         )
     best = max(likeness, key=likeness.__getitem__)
-    degrees = on_grid(labels.coords[best], grid).astype(float)
+    latitude = labels.coords[best]
+    degrees = on_grid(latitude.copy(data=axes.degrees(latitude)), grid).astype(float)
     if (np.abs(degrees) > 90.001).any():
         raise InputError(
             f"{best!r} goes beyond 90 degrees, so it is no latitude. Pass the weights instead of "

@@ -17,10 +17,10 @@ from dask_spca._util.version import __version__
 from dask_spca.errors import InputError
 from dask_spca.fitting.analysis import Solution
 from dask_spca.inputs.from_zarr import open_node
-from dask_spca.inputs.opening import opening
 from dask_spca.labels import Labels
 from dask_spca.labels.labels import FeatureGrid
 from dask_spca.solver import Components, explain
+from dask_spca.table.file_storage import naming_damage
 
 FORMAT_VERSION = 1
 
@@ -209,7 +209,7 @@ def open_result(result: Any) -> xr.Dataset:
         _require_result(result.attrs if isinstance(result, xr.Dataset) else {})
         return cast(xr.Dataset, result)
     # The attributes come first: a large input is easily given here by mistake.
-    with opening(existing(path)):
+    with naming_damage(existing(path)):
         if path.is_dir():
             _require_result(open_node(path).attrs)
             return xr.load_dataset(path, engine="zarr", consolidated=False)

@@ -115,7 +115,8 @@ def _open_like(
     if "features" in options:
         raise InputError("The result fixes which features are used. Leave out features.")
     read = TransformOptions.given_to("transform", inherited | options)
-    return open_source(data, ReadOptions(**vars(read.only(OpenOptions))), fitted.labels), read
+    opening = ReadOptions(**vars(read.only(OpenOptions)))
+    return open_source(data, opening, fitted.labels, for_scores=True), read
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ def block_bytes(table: Table, cells: float, threads: int) -> float:
         return (_SPARSE_COPIES + prefetched - 1) * size + sum(s.reading_bytes for s in storages)
     stored = 0 if all(storage.resident for storage in storages) else size
     converted = (
-        cells * (table.dtype.itemsize + 1) * any(part.decoding.masked for part in table.parts)
+        cells * (table.dtype.itemsize + 1) * any(part.decoding.masks for part in table.parts)
     )
     gathered = cells * table.dtype.itemsize * ((len(storages) > 1) + (table.selected is not None))
     chunk = max(storage.grid.largest * storage.cell_bytes for storage in storages)
