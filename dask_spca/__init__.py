@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from dask_spca.results import plot
     from dask_spca.results.export import annotate, top_features
     from dask_spca.results.inverse_transform import inverse_transform
+    from dask_spca.results.signs import flip
     from dask_spca.results.transform import transform
     from dask_spca.streaming.covariance import Covariance
 
@@ -24,6 +25,7 @@ __all__ = [
     "annotate",
     "covariance",
     "fit",
+    "flip",
     "inverse_transform",
     "path",
     "plan",
@@ -39,6 +41,7 @@ _HOMES = {
     "annotate": "results.export",
     "covariance": "api",
     "fit": "api",
+    "flip": "results.signs",
     "inverse_transform": "results.inverse_transform",
     "path": "api",
     "plan": "api",

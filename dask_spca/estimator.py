@@ -50,6 +50,8 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         Unit loadings; 0 for features that were left out. Grids are flattened.
     explained_variance_, explained_variance_ratio_ : ndarray of shape (n_components,)
         Adjusted for the correlation between scores, so they may be added up.
+    scale_ : ndarray of shape (n_features,)
+        From `standardize` and `weights`: the scores are `(X - mean_) / scale_ @ components_.T`.
     mean_, n_components_, n_iter_, n_features_in_, feature_names_in_
         As in scikit-learn's PCA.
     result_ : xarray.Dataset
@@ -152,6 +154,11 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     @property
     def mean_(self) -> Floats:
         return self._fitted.flat("feature_mean")
+
+    @property
+    def scale_(self) -> Floats:
+        with np.errstate(divide="ignore"):  # a weight of 0 is an infinite scale
+            return 1 / np.nan_to_num(self._fitted.flat("weight"), nan=1)
 
     @property
     def explained_variance_(self) -> Floats:

@@ -3,11 +3,17 @@
 import re
 from pathlib import Path
 
-from dask_spca.options import FitOptions, OpenOptions, ReadOptions, RunOptions
+from dask_spca.options import FitOptions, OpenOptions, ReadOptions, RunOptions, TransformOptions
 
 PAGE = Path(__file__).with_name("options.md")
 TABLE = re.compile(r"\| Option \| Default \| Meaning \|\n(?:\|.*\n)+")
-GROUPS = (OpenOptions, ReadOptions, RunOptions, FitOptions)  # in the order of the page's tables
+GROUPS = (
+    OpenOptions,
+    ReadOptions,
+    RunOptions,
+    FitOptions,
+    TransformOptions,
+)  # in the order of the page's tables
 
 
 def tables():

@@ -31,7 +31,7 @@ LAYERS = [
     "_util",
     "errors",
 ]
-EXTRAS = {"anndata", "h5py", "matplotlib", "netCDF4", "numba", "pyarrow", "sklearn"}
+EXTRAS = {"anndata", "cartopy", "h5py", "matplotlib", "netCDF4", "numba", "pyarrow", "sklearn"}
 
 
 def imported_by(file):

@@ -1,5 +1,6 @@
 """Makes users' text safe to show."""
 
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -17,3 +18,13 @@ def listing(names: Iterable[Any]) -> str:
     names = list(names)
     more = f" and {len(names) - _SHOWN_CHOICES} more" if len(names) > _SHOWN_CHOICES else ""
     return ", ".join(map(repr, names[:_SHOWN_CHOICES])) + more
+
+
+def percent(share: float, decimals: int = 1) -> str:
+    """With at least two significant digits, so that a small share never reads as zero."""
+    if math.isnan(share):
+        return ""
+    if 0 < share < 1e-6:
+        return "<0.0001%"
+    zeros = -math.floor(math.log10(100 * share)) if share > 0 else 0
+    return f"{share:.{max(decimals, zeros + 1)}%}" if share else "0%"

@@ -7,6 +7,7 @@ from typing import NoReturn
 from dask_spca._util.text import printable
 from dask_spca._util.version import __version__
 from dask_spca.options import FitOptions, Options, ReadOptions, RunOptions, TransformOptions
+from dask_spca.options.kinds import number
 from dask_spca.options.solving import SIZES
 
 _Group = Callable[[argparse.ArgumentParser], None]
@@ -44,11 +45,22 @@ def parser() -> argparse.ArgumentParser:
     covariance = command("covariance", "Save a covariance, or update one.", *reading, _output)
     covariance.add_argument("--update", metavar="COV", help="add the samples appended since to COV")
     opening = _options("reading", TransformOptions)
-    command("transform", "Save the scores of data.", _result, _data, opening, _cluster, _output)
+    transform = command(
+        "transform", "Save or draw the scores of data.", _result, _data, opening, _cluster, _picture
+    )
+    transform.add_argument("--by", metavar="LABEL", help="colour the picture by this sample label")
+    _output(transform, "a zarr store, or a .nc, .csv, .tsv or .parquet file")
     command("plan", "Print what a fit would take, reading no data.", *reading, solving)
-    show = command("show", "Print a saved result.", _result)
-    show.add_argument("--plot", metavar="FILE", help="also draw it, to a PNG, PDF or SVG file")
-    show.add_argument("--overwrite", action="store_true", help="replace that file if it exists")
+    show = command("show", "Print, draw or tabulate a saved result.", _result, _picture)
+    show.add_argument(
+        "--kind",
+        help="of picture: summary (default), loadings, scree, variance, path, or another variable "
+        "such as regression",
+    )
+    show.add_argument(
+        "--table", metavar="FILE", help="write the non-zero loadings, as .csv, .tsv or .parquet"
+    )
+    _output(show, "save what was chosen, as a zarr store or a .nc file")
     command("demo", "Run a small example that needs no files.")
     return top
 
@@ -63,12 +75,20 @@ def _data(command: argparse.ArgumentParser) -> None:
 
 
 def _result(command: argparse.ArgumentParser) -> None:
-    command.add_argument("result", metavar="RESULT", help="a result saved by fit")
+    command.add_argument("result", metavar="RESULT", help="a result saved by fit or path")
+    add = command.add_argument_group("choosing").add_argument
+    add("--budget", type=number, metavar="N", help="the fit of a path that has this budget")
+    add("--components", **SIZES.flag, help="only these components, counted from 1")
+    add("--flip", **SIZES.flag, help="change the sign of these components")
 
 
-def _output(command: argparse.ArgumentParser) -> None:
-    command.add_argument("-o", "--output", metavar="PATH", help="a zarr store, or a .nc file")
-    command.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
+def _picture(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--plot", metavar="FILE", help="draw a picture, as .png, .pdf or .svg")
+
+
+def _output(command: argparse.ArgumentParser, kinds: str = "a zarr store, or a .nc file") -> None:
+    command.add_argument("-o", "--output", metavar="PATH", help=kinds)
+    command.add_argument("--overwrite", action="store_true", help="replace outputs that exist")
 
 
 def _options(title: str, group: type[Options]) -> _Group:

@@ -11,22 +11,32 @@ from typing import Any
 import xarray as xr
 
 from dask_spca import api
-from dask_spca._util.extras import require
-from dask_spca._util.files import replaced_atomically, require_apart, require_writable
-from dask_spca._util.text import printable
+from dask_spca._util.text import listing, printable
 from dask_spca.cli.demo import PATCHES, write_demo_store
+from dask_spca.cli.outputs import (
+    NETCDF,
+    checked_outputs,
+    save_dataset,
+    save_picture,
+    save_scores,
+    save_table,
+)
 from dask_spca.cli.report import print_result
 from dask_spca.errors import InputError
 from dask_spca.options import FitOptions
+from dask_spca.options.kinds import require_choice
 from dask_spca.passes.running.local_cluster import local_cluster
-from dask_spca.results.result import open_result
+from dask_spca.results import plot
+from dask_spca.results.plot.patterns import drawable
+from dask_spca.results.result import Result, open_result
+from dask_spca.results.signs import flip, known_components
+from dask_spca.results.tables import write_loadings
 from dask_spca.results.transform import transform
 from dask_spca.streaming.covariance import Covariance
 
 Arguments = dict[str, Any]
 
-_NETCDF = (".nc", ".nc4", ".cdf")
-_OTHER_FORMATS = (".csv", ".tsv", ".txt", ".json", ".parquet", ".npy", ".h5ad", ".zip", ".png")
+_PICTURES = ("summary", "scree", "variance", "path")  # any other kind is a variable to draw
 
 
 def run(command: str, arguments: Arguments) -> None:
@@ -35,8 +45,8 @@ def run(command: str, arguments: Arguments) -> None:
     for option in FitOptions.declared():
         if option.name in arguments:
             arguments[option.name] = option.kind.from_flag(arguments[option.name])
-    if "budgets" in arguments:
-        arguments["budgets"] = [budget for group in arguments["budgets"] for budget in group]
+    for name in {"budgets", "components", "flip"} & arguments.keys():
+        arguments[name] = [number for group in arguments[name] for number in group]
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: print(
             f"dask-spca: warning: {printable(message)}", file=sys.stderr
@@ -45,11 +55,11 @@ def run(command: str, arguments: Arguments) -> None:
 
 
 def _fit(arguments: Arguments) -> None:
-    output = _output(arguments)
+    output = checked_outputs(arguments).get("output")
     with _cluster(arguments):
         result = (api.path if "budgets" in arguments else api.fit)(**arguments)
     if output:
-        _save(result, output)
+        save_dataset(result, output)
     print_result(result)
 
 
@@ -58,8 +68,8 @@ def _covariance(arguments: Arguments) -> None:
     if saved and "output" not in arguments:
         arguments |= {"output": saved, "overwrite": True}
     before = saved and Covariance.load(saved)
-    output = _required_output(arguments)
-    if output.suffix.lower() in _NETCDF:
+    output = _required(checked_outputs(arguments))["output"]
+    if output.suffix.lower() in NETCDF:
         raise InputError("A covariance is saved as zarr. Give the output a name such as cov.zarr.")
     data = arguments.pop("data")
     with _cluster(arguments):
@@ -73,17 +83,18 @@ def _covariance(arguments: Arguments) -> None:
 
 
 def _transform(arguments: Arguments) -> None:
-    output = _required_output(arguments)
+    outputs, by = _required(checked_outputs(arguments, tabular=True)), arguments.pop("by", None)
+    if by and "plot" not in outputs:
+        raise InputError("--by colours a picture. Add --plot FILE.")
+    result = _chosen(arguments)
     with _cluster(arguments):
-        scores = transform(**arguments)
-        # zarr needs chunks of one size.
-        _save(
-            scores.chunk(
-                {dim: max(*sizes, 1) for dim, sizes in scores.chunksizes.items()}
-            ).to_dataset(),
-            output,
-        )
-    print(f"{printable(output)}: scores of shape {scores.shape}")
+        scores = transform(result, **arguments)
+        if "plot" in outputs:
+            scores = scores.persist()  # the data is read once for both outputs
+            save_picture(plot.scores(scores, result, by=by), outputs["plot"])
+        if "output" in outputs:
+            save_scores(scores, outputs["output"])
+    print(f"{printable(', '.join(map(str, outputs.values())))}: scores of shape {scores.shape}")
 
 
 def _plan(arguments: Arguments) -> None:
@@ -92,12 +103,23 @@ def _plan(arguments: Arguments) -> None:
 
 
 def _show(arguments: Arguments) -> None:
-    result = open_result(arguments["result"])
-    if picture := _output(arguments):
-        from dask_spca.results.plot import save_summary
-
-        with replaced_atomically(picture) as temporary:
-            save_summary(result, temporary, picture.suffix.lstrip(".").lower() or "png")
+    outputs, kind = checked_outputs(arguments), arguments.get("kind", "summary")
+    if "kind" in arguments and "plot" not in outputs:
+        raise InputError("--kind chooses a picture. Add --plot FILE.")
+    result = _chosen(arguments)
+    if "table" in outputs:
+        Result.of(result)  # a path is refused before anything is written
+    if "plot" in outputs:
+        if kind not in _PICTURES:
+            require_choice("--kind", kind, (*_PICTURES, *drawable(Result.of(result))))
+        figure = (
+            getattr(plot, kind)(result) if kind in _PICTURES else plot.loadings(result, show=kind)
+        )
+        save_picture(figure, outputs["plot"])
+    if "table" in outputs:
+        save_table(write_loadings, result, outputs["table"])
+    if "output" in outputs:
+        save_dataset(result.drop_encoding(), outputs["output"])
     print_result(result)
 
 
@@ -123,45 +145,26 @@ _COMMANDS = {
 }
 
 
-def _output(arguments: Arguments) -> Path | None:
-    """The output path, checked before any work is done."""
-    name = arguments.pop("output", arguments.get("plot"))
-    overwrite = arguments.pop("overwrite", False)
-    if name is None:
-        return None
-    if "://" in name:
-        raise InputError("The output must be a path on this machine. Copy it elsewhere afterwards.")
-    output, data = Path(name).expanduser(), arguments.get("data")
-    require_apart(
-        output,
-        [
-            *(data if isinstance(data, list) else [data]),
-            arguments.get("result"),
-            arguments.get("checkpoint"),
-        ],
-    )
-    if "plot" not in arguments and output.suffix.lower() in _OTHER_FORMATS:
-        raise InputError("The output is written as zarr or netCDF. Name it .zarr or .nc.")
-    require_writable(output, overwrite)
-    if output.suffix.lower() in _NETCDF:
-        require("netCDF4", "netcdf", "Writing netCDF")
-    return output
+def _required(outputs: dict[str, Path]) -> dict[str, Path]:
+    if not outputs:
+        raise InputError("There is nowhere to write to. Add -o PATH.")
+    return outputs
 
 
-def _required_output(arguments: Arguments) -> Path:
-    if output := _output(arguments):
-        return output
-    raise InputError("There is nowhere to write to. Add -o PATH.")
-
-
-def _save(dataset: xr.Dataset, output: Path) -> None:
-    with replaced_atomically(output) as temporary, warnings.catch_warnings():
-        # Consolidated metadata lets xarray open the store without a warning of its own.
-        warnings.filterwarnings("ignore", "Consolidated metadata")
-        if output.suffix.lower() in _NETCDF:
-            dataset.to_netcdf(temporary, engine="netcdf4")
-        else:
-            dataset.to_zarr(temporary)
+def _chosen(arguments: Arguments) -> xr.Dataset:
+    """The saved result, after --budget, --flip and --components."""
+    result = open_result(arguments.pop("result"))
+    if (budget := arguments.pop("budget", None)) is not None:
+        if "budget" not in result.dims:
+            raise InputError("This result is one fit, not a path. Leave out --budget.")
+        if budget not in (budgets := result["budget"].values.tolist()):
+            raise InputError(f"The path has no budget {budget}. It has {listing(budgets)}.")
+        result = result.isel(budget=budgets.index(budget), drop=True)
+    if "flip" in arguments:
+        result = flip(result, arguments.pop("flip"))
+    if "components" in arguments:
+        result = result.sel(component=known_components(result, arguments.pop("components")))
+    return result
 
 
 @contextmanager

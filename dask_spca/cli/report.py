@@ -8,8 +8,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from dask_spca._util.text import printable
-from dask_spca.results.result import Result
+from dask_spca._util.text import percent, printable
+from dask_spca.results.result import Result, dense_cumulative
 
 _SHOWN_LOADINGS = 3
 _NARROWEST = 100
@@ -51,7 +51,7 @@ def _fit_table(fitted: Result) -> Table:
         "cumulative\ndense PCA",
     )
     table.add_column("largest loadings", overflow="fold")
-    dense = np.cumsum(result["pca_variance_ratio"].values)
+    dense = dense_cumulative(result).values
     for i, (number, features, loadings) in enumerate(fitted.ranked()):
         row = result.isel(component=i)
         shares = row["explained_variance_ratio"], row["reconstruction_ratio"], dense[i]
@@ -62,7 +62,7 @@ def _fit_table(fitted: Result) -> Table:
             f"{number}{'' if row['converged'] else '*'}",
             f"{len(features):,}",
             f"{float(row['explained_variance']):.4g}",
-            *(f"{float(share):.2%}" for share in shares),
+            *(percent(float(share), 2) for share in shares),
             "\n".join(f"{loading:+.3f} {printable(label)}" for loading, label in largest),
         )
     return table
@@ -75,11 +75,11 @@ def _path_table(result: xr.Dataset) -> Table:
         shares = (
             fit["cumulative_variance_ratio"][-1],
             fit["reconstruction_ratio"][-1],
-            fit["pca_variance_ratio"].sum(),
+            dense_cumulative(fit)[-1],
         )
         table.add_row(
             f"{budget:g}{'' if fit['converged'].all() else '*'}",
             f"{int(fit['n_nonzero'].sum()):,}",
-            *(f"{float(share):.2%}" for share in shares),
+            *(percent(float(share), 2) for share in shares),
         )
     return table

@@ -10,6 +10,7 @@ import xarray as xr
 from dask_spca._util.arrays import Array
 
 Axis = Literal["latitude", "longitude"]
+ROTATED = 4  # the likeness of a rotated grid's own axis
 
 
 def likeness(name: str, attrs: Mapping[str, Any], axis: Axis) -> int:
@@ -20,7 +21,7 @@ def likeness(name: str, attrs: Mapping[str, Any], axis: Axis) -> int:
     name, short = name.lower().rpartition("/")[2], axis[:3]
     standard = str(attrs.get("standard_name"))
     if standard == f"grid_{axis}" or name in (f"grid_{axis}", f"r{short}"):
-        return 4
+        return ROTATED
     direction = "north" if axis == "latitude" else "east"
     units = re.fullmatch(
         f"degrees?[_ ]?({direction}|{direction[0]})", str(attrs.get("units")).lower()

@@ -103,6 +103,10 @@ class Scaling(Options):
 class TransformOptions(MemoryOptions, OpenOptions):
     """What `transform` takes."""
 
+    unit_variance: bool = option(
+        False, SWITCH, "Divide each score by its standard deviation in the fit, to make an index"
+    )
+
 
 @dataclass(frozen=True, kw_only=True)
 class CovarianceOptions(RunOptions, ReadOptions):

@@ -72,6 +72,8 @@ def _labelled_scores(scores: Any, fitted: Result) -> xr.DataArray:
         scores = scores if hasattr(scores, "dask") else np.asarray(scores, float)
         names = ["sample"] if scores.ndim == 2 else [f"sample_{i}" for i in range(scores.ndim - 1)]
         scores = xr.DataArray(scores, dims=(*names, "component"))
+    if "score_deviation" in scores.coords:  # from unit_variance
+        scores = (scores * scores["score_deviation"]).drop_vars("score_deviation")
     if "component" in scores.coords and "component" not in scores.dims:
         scores = scores.expand_dims("component")
     if "component" not in scores.coords:

@@ -31,16 +31,21 @@ class Entry:
     long_name: str
     per_feature: bool = False
     unit_power: int | None = 0  # of the data's units; None for those of the analysed values
+    signed: bool = False  # whether it changes sign with a component, as `flip` needs to know
 
 
 _BY_COMPONENT = ("component",)
 _IN_EVERY_RESULT = {
-    "loadings": Entry(_BY_COMPONENT, "loading", per_feature=True),
-    "regression": Entry(_BY_COMPONENT, "covariance with the standardised score", True, 1),
+    "loadings": Entry(_BY_COMPONENT, "loading", per_feature=True, signed=True),
+    "regression": Entry(
+        _BY_COMPONENT, "covariance with the standardised score", True, 1, signed=True
+    ),
     "feature_mean": Entry((), "mean", True, 1),
     "weight": Entry((), "weight", True, None),
     "score_variance": Entry(_BY_COMPONENT, "variance of the score", unit_power=2),
-    "score_correlation": Entry(("component", "other_component"), "correlation of the scores"),
+    "score_correlation": Entry(
+        ("component", "other_component"), "correlation of the scores", signed=True
+    ),
     "n_nonzero": Entry(_BY_COMPONENT, "non-zero loadings"),
     "sparsity": Entry(_BY_COMPONENT, "share of zero loadings"),
     "explained_variance": Entry(_BY_COMPONENT, "adjusted variance", unit_power=2),
@@ -169,7 +174,8 @@ class Result:
         result = open_result(result)
         if "budget" in result.dims:
             raise InputError(
-                "This result is a path of several fits. Choose one with result.sel(budget=...)."
+                "This result is a path of several fits. Choose one with result.sel(budget=...), "
+                "or with --budget."
             )
         if "component" not in result.dims:
             stems = {stem for stem, entry in SCHEMA.items() if entry.dims}
@@ -195,6 +201,17 @@ class Result:
             # Rounding must not decide between loadings that tie.
             features = features[np.argsort(-np.abs(loadings[features]).round(9), kind="stable")]
             yield int(number), features, loadings[features]
+
+
+def entry_of(name: str) -> Entry | None:
+    """None for a variable that the user has added."""
+    return SCHEMA.get(_stem(name))
+
+
+def dense_cumulative(result: xr.Dataset) -> xr.DataArray:
+    """What dense PCA explains up to each component; NaN where earlier ones were selected away."""
+    whole = np.cumprod(result["component"] == np.arange(1, result.sizes["component"] + 1))
+    return result["pca_variance_ratio"].cumsum("component").where(whole)
 
 
 def _stem(name: str) -> str:

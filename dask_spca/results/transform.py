@@ -99,7 +99,15 @@ def transform(result: Any, data: Any, **options: Any) -> xr.DataArray:
         {"units": units} if (units := analysed_units(fitted.labels, fitted.options)) else {}
     )
     coords = {**source.sample_coordinates(), "component": fitted.dataset["component"].variable}
-    return xr.DataArray(values, coords, (*source.sample_dims, "component"), "scores", attrs)
+    scores = xr.DataArray(values, coords, (*source.sample_dims, "component"), "scores", attrs)
+    return _as_indices(scores, fitted) if read.unit_variance else scores
+
+
+def _as_indices(scores: xr.DataArray, fitted: Result) -> xr.DataArray:
+    """The divisor stays with them as a coordinate, from which `inverse_transform` undoes it."""
+    deviation = xr.Variable("component", np.sqrt(fitted.dataset["score_variance"].values))
+    indices = scores.copy(data=scores.data / deviation.values)
+    return indices.assign_coords(score_deviation=deviation).assign_attrs(units="1")
 
 
 def _is_one_sample(data: xr.DataArray | xr.Dataset, labels: Labels) -> bool:
