@@ -16,6 +16,7 @@ from dask_spca.inputs.from_zarr import array_field
 from dask_spca.inputs.stored_values import representable
 from dask_spca.table import InMemory
 from dask_spca.table.dask_storage import DaskStorage
+from dask_spca.table.decoding import other_signedness
 from dask_spca.table.file_storage import NpyStorage, hdf5_storage
 from dask_spca.table.storage import is_sparse
 
@@ -80,7 +81,12 @@ def _unmasked_fills(array: Any) -> tuple[Any, ...]:
     for *wrappers, stored in stored_chains(array, zarr.Array):
         masked = applied_attributes(wrappers).get("missing_value", [])
         fill = stored.fill_value if stored.dtype.kind in "iuf" else None
-        if fill and not np.isnan(fill) and fill not in representable(masked, stored.dtype):
+        known = representable(masked, stored.dtype)
+        if stored.dtype.kind in "iu":  # xarray masks after it has applied _Unsigned
+            known += [
+                v.view(stored.dtype) for v in representable(masked, other_signedness(stored.dtype))
+            ]
+        if fill and not np.isnan(fill) and fill not in known:
             fills.append(fill)
     return tuple(fills)
 

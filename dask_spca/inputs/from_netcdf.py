@@ -77,7 +77,7 @@ def _described(name: str, variable: xr.Variable, path: Path) -> Field:
     """A field with the variable's type, and none of its values."""
     empty = InMemory(np.empty(0, variable.dtype))
     field = from_xarray.as_stored(Field(empty, name, attrs=variable.attrs), variable, path)
-    if variable.encoding.get("default_fill"):
+    if variable.encoding.get("default_fill") and variable.dtype.kind == "f":
         applied = dict(field.applied[0])
         applied["default_fill"] = applied.pop("_FillValue")
         return replace(field, applied=(applied,))
@@ -109,7 +109,7 @@ def _flattened(groups: Mapping[str, xr.Dataset], wanted: Wanted) -> xr.Dataset:
     places = {
         f"{group}/{name}".lstrip("/"): (group, name)
         for group, data in groups.items()
-        for name in data.data_vars
+        for name in data.variables
     }
     choices = [
         k for k, (group, name) in places.items() if name in from_xarray.candidates(groups[group])
