@@ -39,14 +39,17 @@ def pack(value: Any, arrays: dict[str, Array]) -> Any:
 
 
 def flattened(value: Any) -> dict[str, Any]:
-    """The fields of a dataclass or dict, with those of nested ones among them."""
+    """The fields of a dataclass or dict, with those of nested ones, unless empty, among them."""
     flat: dict[str, Any] = {}
     for name, item in (value if isinstance(value, dict) else vars(value)).items():
-        flat |= flattened(item) if is_dataclass(item) or isinstance(item, dict) else {name: item}
+        if not (is_dataclass(item) or isinstance(item, dict)):
+            flat[name] = item
+        elif item:
+            flat |= flattened(item)
     return flat
 
 
 def rebuilt(kind: Any, flat: Mapping[str, Any]) -> Any:
-    """The inverse of `flattened`, for the dataclass `kind`."""
-    parts = (rebuilt(f.type, flat) if is_dataclass(f.type) else flat[f.name] for f in fields(kind))
-    return kind(*parts)
+    """The inverse of `flattened`, for the dataclass `kind`. Absent fields take their defaults."""
+    nested = {f.name: rebuilt(f.type, flat) for f in fields(kind) if is_dataclass(f.type)}
+    return kind(**nested, **{f.name: flat[f.name] for f in fields(kind) if f.name in flat})

@@ -15,7 +15,8 @@ from dask_spca.options import Scaling, SolverOptions
 from dask_spca.passes.planning.costs import Route
 from dask_spca.passes.planning.plan import Plan
 from dask_spca.passes.running.run import Runner
-from dask_spca.reductions import Missing, Moments
+from dask_spca.reductions import Means, Missing, Moments
+from dask_spca.reductions.covariates import Design, Effects
 from dask_spca.reductions.sketch import Sketching
 from dask_spca.solver import (
     Components,
@@ -56,11 +57,12 @@ class Features:
     scale: Floats  # the weight, with a stand-in for 0
     variance: Floats  # as analysed
     uncentred: Floats | None  # v, where v v' turns the covariance into second moments
+    effects: Effects | None = None  # of the covariates, in real units
 
     @classmethod
-    def of(
-        cls, request: Request, in_use: Index, n_samples: int, mean: Floats, squares: Floats
-    ) -> "Features":
+    def of(cls, request: Request, means: Means, in_use: Index, squares: Floats) -> "Features":
+        """`means` are of all features, and `squares` are what covariates leave of those in use."""
+        n_samples, mean = means.n_samples, means.mean[in_use]
         require_samples(n_samples)
         if not len(in_use):
             raise InputError(
@@ -86,7 +88,10 @@ class Features:
         if not request.scaling.center:
             uncentred = mean * scale * np.sqrt(n_samples / (n_samples - 1))
             variance += uncentred**2
-        return cls(in_use, n_samples, mean, weight, scale, variance, uncentred)
+        effects = Effects.of(means.covariates, in_use) if means.covariates else None
+        if effects:
+            require_directions(request, n_samples, effects.rank)
+        return cls(in_use, n_samples, mean, weight, scale, variance, uncentred, effects)
 
     @property
     def scatter_scale(self) -> Floats:
@@ -117,11 +122,26 @@ def require_samples(n_samples: int) -> None:
         )
 
 
+def require_directions(request: Request, n_samples: int, n_removed: int) -> None:
+    count, most = request.fits[0].count, n_samples - request.scaling.center - n_removed
+    if n_removed and most < 1:
+        raise InputError(
+            f"regress_out has so many terms or groups that it explains all {n_samples} samples, "
+            "and nothing is left. Use fewer, or more samples."
+        )
+    if count > most:
+        after = " after regress_out" * bool(n_removed)
+        raise InputError(
+            f"{count} components were asked for, but {n_samples} samples have at most {most} "
+            f"direction(s){after}. Lower n_components."
+        )
+
+
 def solve_moments(request: Request, moments: Moments, precision: str, n_passes: int) -> Solution:
-    means, columns = moments.means, moments.columns
-    features = Features.of(
-        request, columns, means.n_samples, means.mean[columns], moments.scatter.diagonal()
-    )
+    """Moments with covariates are overwritten."""
+    columns = moments.columns
+    moments.remove_covariates(float(np.finfo(precision).eps))
+    features = Features.of(request, moments.means, columns, moments.scatter.diagonal())
     operator = Dense(moments.scatter, features.scatter_scale)
     # The solver's products are small, and BLAS threads only wait for each other on those.
     with blas_threads(1) if len(columns) <= _SOLVED_ON_ONE_THREAD else nullcontext():
@@ -142,23 +162,26 @@ def _solve_exactly(
     return fits, products, leading_eigenvalues(operator, first.count, eps)
 
 
-def solve_by_passes(request: Request, runner: Runner, plan: Plan, missing: Missing) -> Solution:
+def solve_by_passes(
+    request: Request, runner: Runner, plan: Plan, missing: Missing, design: Design | None = None
+) -> Solution:
     table, seed = runner.table, request.fits[0].random_state
     unit, offset = table.packing()
     if plan.keep:
         runner = load(runner)
     seed = int(np.random.default_rng(seed).integers(2**31))
     n_probes = 1 if plan.route == Route.FACTORED else plan.n_probes
-    how = Sketching(table.n_columns, n_probes, seed, table.dtype, missing)
+    how = Sketching(table.n_columns, n_probes, seed, table.dtype, missing, design)
     standardize = request.scaling.standardize
     weights = np.nan_to_num(request.weights[table.features_of(np.arange(table.n_columns))])
     crossed = first_pass(runner, how, weights if standardize else weights * unit, standardize)
     means, used = crossed.means.unpacked(unit, offset), crossed.in_use
-    squares = (crossed.squares * unit**2)[used]
-    features = Features.of(
-        request, table.features_of(used), means.n_samples, means.mean[used], squares
-    )
-    scale = features.scatter_scale * unit[used]
+    if table.selected is not None:
+        means = means.placed(table.selected, request.labels.size)
+    squares = crossed.squares * unit[used] ** 2
+    features = Features.of(request, means, table.features_of(used), squares)
+    # What rounding leaves of a feature that the covariates explain is not multiplied.
+    scale = features.scatter_scale * unit[used] * (squares > 0)
     if plan.route == Route.FACTORED:
         factor = crossed.centred_data()
         factor *= scale

@@ -13,8 +13,9 @@ import numpy as np
 from dask_spca._util.arrays import Floats, Index, Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.passes.running.run import Runner
-from dask_spca.reductions import Block, Means, Missing, Reduction
-from dask_spca.reductions.centring import FLOAT32_RANGE, row_pieces
+from dask_spca.reductions import Block, Means, Reduction
+from dask_spca.reductions.centring import FLOAT32_RANGE, row_pieces, shifted
+from dask_spca.reductions.covariates import Effects
 from dask_spca.reductions.probes import (
     ColumnProbe,
     ColumnProbePass,
@@ -22,11 +23,12 @@ from dask_spca.reductions.probes import (
     RowProbePass,
     Shift,
 )
-from dask_spca.reductions.products import mirror
+from dask_spca.reductions.products import add_product, mirror
 from dask_spca.reductions.sketch import (
     ColumnSketchPass,
     RowSketchPass,
     Sketching,
+    residual_squares,
 )
 from dask_spca.solver import extend_model
 from dask_spca.solver.operators import gram
@@ -62,19 +64,27 @@ class _LoadPass(Reduction[Matrix]):
 
 
 class CrossProducts(ABC):
-    """The centred cross-products Z'Z of the columns in use, in stored units."""
+    """The centred cross-products Z'Z of the columns in use, in stored units.
+
+    With covariates, Z is the residuals.
+    """
 
     dense_probes_cost_two: bool
 
-    def __init__(self, runner: Runner, means: Means, squares: Floats, missing: Missing) -> None:
-        self.runner, self.means, self.squares = runner, means, squares
+    def __init__(self, runner: Runner, means: Means, squares: Floats, how: Sketching) -> None:
+        self.runner, self.means, self.design = runner, means, how.design
         table = runner.table
-        self.in_use = means.in_use(missing)
-        self.size = np.sqrt(squares[self.in_use] / max(means.n_samples, 1))
-        self.dtype = table.dtype if _in_range(self.size) else np.dtype(np.float64)
+        self.in_use = means.in_use(how.missing)
+        self.effects = Effects.of(means.covariates, self.in_use) if means.covariates else None
+        self.squares = residual_squares(means, squares[self.in_use], self.in_use, table.dtype)
+        self.size = np.sqrt(self.squares / max(means.n_samples, 1))
+        self.sparse = all(storage.density is not None for storage in table.storages)
+        raw_size = np.sqrt(squares[self.in_use] / max(means.n_samples, 1))
+        cancels = self.sparse and ((self.size > 0) & (raw_size > 3 * self.size)).any()
+        self.dtype = table.dtype if _in_range(self.size) and not cancels else np.dtype(np.float64)
         origin = means.mean[self.in_use].astype(self.dtype)
-        if any(storage.density is not None for storage in table.storages):
-            origin[np.abs(origin) <= self.size] = 0  # leaves mostly empty columns sparse
+        if self.sparse:
+            origin[np.abs(origin) <= raw_size] = 0  # leaves mostly empty columns sparse
         remainder = (means.origin[self.in_use] - origin) + means.offset[self.in_use]
         self.shift = Shift(origin, remainder, bool((means.count[self.in_use] < table.n_rows).any()))
 
@@ -91,9 +101,10 @@ class CrossProducts(ABC):
         table = self.runner.table
         (samples,) = table.samples.whole()
         block = table.read((samples, table.band(self.in_use)), Scratch())
-        shift = Shift(self.shift.origin.astype(float), self.shift.remainder, self.shift.has_holes)
-        values: Floats = shift.apply(block, Scratch())
-        values -= values.mean(axis=0)
+        values: Floats = shifted(block, self.shift.origin.astype(float), Scratch())
+        if self.design and self.effects:
+            self.effects.subtract(values, self.design)
+        values -= self.shift.fill(values).mean(axis=0)
         return values
 
     def _model_dtype(self, scale: Floats) -> np.dtype[np.floating]:
@@ -120,7 +131,7 @@ class _ByRows(CrossProducts):
 
     def __init__(self, runner: Runner, how: Sketching) -> None:
         sketch = runner.run(RowSketchPass(**vars(how)))
-        super().__init__(runner, sketch.means, sketch.squares, how.missing)
+        super().__init__(runner, sketch.means, sketch.squares, how)
         self._sketch = sketch.product if self._columns() is None else sketch.product[self.in_use]
 
     def first_model(self, scale: Floats) -> Floats:
@@ -149,7 +160,20 @@ class _ByRows(CrossProducts):
         return found.product, block
 
     def _pass(self, vectors: Floats, subset: Index, sums: np.dtype[np.floating]) -> RowProbe:
-        return self.runner.run(RowProbePass(self.shift, vectors, subset, sums), self._columns())
+        probing = RowProbePass(self.shift, vectors, subset, sums)
+        if not (self.design and self.effects):
+            return self.runner.run(probing, self._columns())
+        explained = self.effects.explained
+        if not self.sparse:
+            effects = replace(self.effects, explained=explained.astype(self.dtype))
+            return self.runner.run(
+                replace(probing, removed=(self.design, effects)), self._columns()
+            )
+        # Residuals are dense, so the fit is taken from the products instead.
+        found = self.runner.run(probing, self._columns())
+        add_product(found.product, -explained, explained @ vectors)
+        add_product(found.upper, -explained[:, subset], explained[:, subset])
+        return found
 
 
 class _ByColumns(CrossProducts):
@@ -160,12 +184,16 @@ class _ByColumns(CrossProducts):
         sketch = runner.run(
             ColumnSketchPass(**vars(how), n_rows=n_rows, weights=weights, standardize=standardize)
         )
-        super().__init__(runner, sketch.means, sketch.squares, how.missing)
+        super().__init__(runner, sketch.means, sketch.squares, how)
         self._sketch = sketch.product
-        self._subset, self._gathered = _NO_FEATURES, np.zeros((n_rows, 0))
+        self._basis: Floats = np.zeros((n_rows, 0))
+        if self.design and self.effects:
+            self._basis = self.effects.basis(self.design) * sketch.filled[:, None]
+        self._subset = _NO_FEATURES
+        self._gathered: Floats = np.zeros((n_rows, 0))
 
     def first_model(self, scale: Floats) -> Floats:
-        basis = _orthonormal(self._sketch - self._sketch.mean(axis=0))
+        basis = _orthonormal(self._residuals(self._sketch))
         factor = self._products(self._pass(scores=basis), self._model_dtype(scale))
         factor *= scale[:, None]
         return factor
@@ -173,11 +201,10 @@ class _ByColumns(CrossProducts):
     def probe(self, vectors: Floats, subset: Index) -> tuple[Floats, Floats]:
         support = np.flatnonzero(vectors.any(axis=1))
         if np.isin(support, self._subset).all():
-            scores = self._gathered @ vectors[self._subset]
+            scores: Floats = self._gathered @ vectors[self._subset]
         else:
             vectors, lengths = self._normalised(vectors)
-            scores = self._pass(vectors=vectors, features=support).scores * lengths
-            scores -= scores.mean(axis=0)
+            scores = self._residuals(self._pass(vectors=vectors, features=support).scores * lengths)
         lengths = np.linalg.norm(scores, axis=0)
         lengths[lengths == 0] = 1
         found = self._pass(
@@ -187,7 +214,7 @@ class _ByColumns(CrossProducts):
             np.concatenate([_NO_FEATURES, *(f[np.isin(f, subset)] for f in found.features)])
         )
         gathered = np.hstack([np.zeros((len(scores), 0)), *found.gathered])[:, order]
-        self._subset, self._gathered = subset, gathered - gathered.mean(axis=0)
+        self._subset, self._gathered = subset, self._residuals(gathered)
         return self._products(
             found, np.dtype(np.float64)
         ) * lengths, self._gathered.T @ self._gathered
@@ -211,6 +238,12 @@ class _ByColumns(CrossProducts):
         return (
             found if found.products else ColumnProbe((_NO_FEATURES,), (nothing,), (), found.scores)
         )
+
+    def _residuals(self, values: Floats) -> Floats:
+        """Of columns that have a value for every row."""
+        centred: Floats = values - values.mean(axis=0)
+        centred -= self._basis @ (self._basis.T @ centred)
+        return centred
 
     def _products(self, found: ColumnProbe, dtype: np.dtype[np.floating]) -> Floats:
         products = np.zeros((len(self.in_use), found.products[0].shape[1]), dtype)

@@ -8,6 +8,7 @@ import numpy as np
 
 from dask_spca._util.arrays import Array, Floats, Index, Mask, Matrix
 from dask_spca._util.scratch import Scratch
+from dask_spca.reductions.covariates import CovariateSums, Design, split
 from dask_spca.reductions.means import Means
 from dask_spca.reductions.reduction import Block
 
@@ -37,6 +38,10 @@ class Centred:
     means: Means  # over all the block's columns
     holes: Mask | None = None  # where `values` had NaN
     empty: Mask | None = None  # the rows without any value
+    # With covariates, a dense block is `values + basis @ fitted`. The basis is orthonormal and
+    # at right angles to `values`, so the products of the block are those of `values` and `fitted`.
+    basis: Floats | None = None
+    fitted: Floats | None = None
 
 
 def require_complete(means: Means, missing: Missing) -> None:
@@ -59,7 +64,11 @@ def densified(block: Matrix) -> Iterator[tuple[slice, Array]]:
 
 
 def centred_pieces(
-    blocks: Iterable[Block], dtype: np.dtype[Any], missing: Missing, scratch: Scratch
+    blocks: Iterable[Block],
+    dtype: np.dtype[Any],
+    missing: Missing,
+    scratch: Scratch,
+    design: Design | None = None,
 ) -> Iterator[tuple[Index, Centred]]:
     """Blocks of rows, in centred pieces with their row numbers. Empty pieces are left out."""
     seen = None
@@ -76,7 +85,30 @@ def centred_pieces(
             if piece.means.n_samples:
                 seen = seen.merge(piece.means) if seen else piece.means
                 require_complete(seen, missing)
-                yield block.rows[span], piece
+                numbers = block.rows[span]
+                yield numbers, with_covariates(piece, design[numbers]) if design else piece
+
+
+def with_covariates(piece: Centred, design: Design) -> Centred:
+    """A piece without gaps, whose means also hold its sums with these rows' covariates."""
+    values, means, columns = piece.values, piece.means, piece.columns
+    if not isinstance(values, np.ndarray):
+        values = values.astype(np.float64, copy=False)  # the fit is taken from its products
+        sums = CovariateSums.of(design, values).placed(columns, len(means.count))
+        return replace(piece, values=values, means=replace(means, covariates=sums))
+    if piece.empty is None or not piece.empty.any():
+        basis, fitted, sums = split(values, design)
+    else:
+        rows = np.flatnonzero(~piece.empty)
+        filled = values[rows]
+        found, fitted, sums = split(filled, design[rows])
+        basis = np.zeros((len(values), len(fitted)))
+        values[rows], basis[rows] = filled, found
+    # The mean must have the same rounding as the fit, which it is later taken from.
+    offset = means.offset.copy()
+    offset[columns] = basis.sum(axis=0) @ fitted / means.n_samples
+    means = replace(means, offset=offset, covariates=sums.placed(columns, len(offset)))
+    return replace(piece, means=means, basis=basis, fitted=fitted)
 
 
 def centre(block: Matrix, dtype: np.dtype[Any], missing: Missing, scratch: Scratch) -> Centred:

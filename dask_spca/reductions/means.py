@@ -1,10 +1,11 @@
 """Per-feature counts and means, and how they merge."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from dask_spca._util.arrays import Floats, Index, Mask
+from dask_spca.reductions.covariates import CovariateSums
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Means:
     count: Index
     origin: Floats
     offset: Floats
+    covariates: CovariateSums = field(default_factory=CovariateSums)
 
     @classmethod
     def empty(cls, n_features: int) -> "Means":
@@ -44,20 +46,24 @@ class Means:
     def merge(self, other: "Means") -> "Means":
         seen = self.count > 0
         count = self.count + other.count
-        step = other.above(self) * (other.count / np.maximum(count, 1))
+        above = other.above(self)
+        step = above * (other.count / np.maximum(count, 1))
         return Means(
             self.n_samples + other.n_samples,
             count,
             np.where(seen, self.origin, other.origin),
             np.where(seen, self.offset + step, other.offset),
+            self.covariates.merge(other.covariates, (self.n_samples, other.n_samples), above),
         )
 
     def unpacked(self, scale: Floats, offset: Floats) -> "Means":
-        return Means(self.n_samples, self.count, self.origin * scale + offset, self.offset * scale)
+        origin, covariates = self.origin * scale + offset, self.covariates.scaled(scale)
+        return Means(self.n_samples, self.count, origin, self.offset * scale, covariates)
 
     def placed(self, positions: Index, n_features: int) -> "Means":
         """The same means, with feature i moved to `positions[i]` among `n_features`."""
         new = Means.empty(n_features)
         new.count[positions], new.origin[positions] = self.count, self.origin
         new.offset[positions] = self.offset
-        return Means(self.n_samples, new.count, new.origin, new.offset)
+        covariates = self.covariates.placed(positions, n_features)
+        return replace(new, n_samples=self.n_samples, covariates=covariates)

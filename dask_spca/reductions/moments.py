@@ -15,9 +15,10 @@ from dask_spca.reductions.centring import (
     centred_pieces,
     require_complete,
 )
+from dask_spca.reductions.covariates import Design, Effects
 from dask_spca.reductions.means import Means
 from dask_spca.reductions.products import PANEL, add_gram, add_product, mirror
-from dask_spca.reductions.reduction import Block, Memory, Reduction, Sizes
+from dask_spca.reductions.reduction import Block, Memory, Reduction, Sizes, covariate_bytes
 
 _DEFERRED_PIECES = 128
 
@@ -48,6 +49,16 @@ class Moments:
     def copy(self) -> "Moments":
         return replace(self, scatter=self.scatter.copy(), cross=self.cross.copy())
 
+    def remove_covariates(self, eps: float) -> None:
+        """Leave in `scatter` that of the residuals, after which nothing can be merged."""
+        if not self.means.covariates:
+            return
+        effects = Effects.of(self.means.covariates, self.columns)
+        mean, count = self.means.mean[self.columns], self.means.n_samples
+        constant = effects.residual_squares(self.scatter.diagonal(), mean, count, eps) == 0
+        add_product(self.scatter, -effects.explained, effects.explained)
+        self.scatter[constant] = self.scatter[:, constant] = 0
+
     def placed(self, positions: Index, n_features: int) -> "Moments":
         """The same moments, with feature i moved to `positions[i]` among `n_features`."""
         means, columns = self.means.placed(positions, n_features), positions[self.columns]
@@ -72,12 +83,13 @@ class MomentsPass(Reduction[Moments]):
     scale: Floats
     offset: Floats
     sea: Index | None = None  # if given, other columns are known to have gaps, and get no products
+    design: Design | None = None
     state = Moments
 
     def fold(self, blocks: Iterable[Block]) -> Moments:
         scratch, total = Scratch(), Moments.empty(len(self.scale))
-        pieces = (piece for _, piece in centred_pieces(blocks, self.dtype, self.missing, scratch))
-        for (_, gappy), run in groupby(map(self._at_sea, pieces), _kind):
+        pieces = centred_pieces(blocks, self.dtype, self.missing, scratch, self.design)
+        for (_, gappy), run in groupby((self._at_sea(piece) for _, piece in pieces), _kind):
             for part in (_with_gaps if gappy else _without_gaps)(run, scratch):
                 total = self.merge(total, part)
         return total
@@ -85,7 +97,9 @@ class MomentsPass(Reduction[Moments]):
     def _at_sea(self, piece: Centred) -> Centred:
         if self.sea is None or (kept := np.isin(piece.columns, self.sea)).all():
             return piece
-        return replace(piece, values=piece.values[:, kept], columns=piece.columns[kept])
+        values, columns = piece.values[:, kept], piece.columns[kept]
+        fitted = None if piece.fitted is None else piece.fitted[:, kept]
+        return replace(piece, values=values, columns=columns, fitted=fitted)
 
     def merge(self, total: Moments, part: Moments) -> Moments:
         return merge_moments(total, part, self.missing)
@@ -103,7 +117,8 @@ class MomentsPass(Reduction[Moments]):
         matrix, panel = 8.0 * sizes.width**2, min(sizes.width, PANEL) ** 2 * sizes.itemsize
         # Gaps bring two more matrices, and merging those takes copies.
         held, copies = {"raise": (1, 0), "drop_features": (3, 0), "mean": (3, 6)}[sizes.missing]
-        return Memory(held * matrix, copies * matrix + panel, 4000.0 * sizes.width)
+        sums, fitting = covariate_bytes(sizes)
+        return Memory(held * matrix + sums, copies * matrix + panel + fitting, 4000.0 * sizes.width)
 
 
 def _kind(piece: Centred) -> tuple[bytes, bool]:
@@ -123,6 +138,8 @@ def _without_gaps(pieces: Iterator[Centred], scratch: Scratch) -> Iterator[Momen
     terms: list[tuple[float, Floats]] = []
     for piece in chain([first], pieces):
         add_gram(upper, piece.values, scratch)
+        if piece.fitted is not None:
+            terms += [(1.0, row) for row in piece.fitted]
         terms.append((-piece.means.n_samples, piece.means.offset[columns]))
         terms.append(_between(means, piece.means, columns))
         means = means.merge(piece.means)

@@ -9,6 +9,7 @@ import numpy as np
 from dask_spca._util.arrays import Floats, Index, Mask, Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.reductions.centring import PIECE_ROWS, fill_gaps, row_pieces, shifted
+from dask_spca.reductions.covariates import Design, Effects
 from dask_spca.reductions.products import add_gram, add_product
 from dask_spca.reductions.reduction import Block, Memory, Reduction, Sizes
 
@@ -29,7 +30,9 @@ class Shift:
         return Shift(self.origin[features], self.remainder[features], self.has_holes)
 
     def apply(self, block: Matrix, scratch: Scratch) -> Matrix:
-        values = shifted(block, self.origin, scratch)
+        return self.fill(shifted(block, self.origin, scratch))
+
+    def fill(self, values: Matrix) -> Matrix:
         if self.has_holes:
             fill_gaps(values, self.remainder)
         return values
@@ -55,6 +58,7 @@ class RowProbePass(Reduction[RowProbe]):
     vectors: Floats
     subset: Index
     sums: np.dtype[Any]  # the precision in which the product is added up
+    removed: tuple[Design, Effects] | None = None  # from each block, which is dense
     state = RowProbe
 
     def fold(self, blocks: Iterable[Block]) -> RowProbe:
@@ -63,8 +67,12 @@ class RowProbePass(Reduction[RowProbe]):
         mean_score = self.shift.remainder.astype(vectors.dtype) @ vectors
         for block in blocks:
             dense = isinstance(block.values, np.ndarray)
-            for _, rows in row_pieces(block.values, PIECE_ROWS if dense else len(block.rows)):
-                values = self.shift.apply(rows, scratch)
+            for span, rows in row_pieces(block.values, PIECE_ROWS if dense else len(block.rows)):
+                values = shifted(rows, self.shift.origin, scratch)
+                if self.removed:
+                    design, effects = self.removed
+                    effects.subtract(values, design[block.rows[span]])
+                self.shift.fill(values)
                 if vectors.shape[1]:
                     # Centred scores sum to zero over a pass, so the left factor needs no remainder.
                     add_product(product, values, values @ vectors - mean_score)

@@ -31,6 +31,7 @@ class Sizes:
     n_probes: int = 0
     n_measured: int = 0  # vectors of a later pass, whose products are float64
     working_set: int = 0
+    n_covariates: int = 0
 
 
 class Memory(NamedTuple):
@@ -39,6 +40,12 @@ class Memory(NamedTuple):
     total: float  # of one task's total, and of the merged one
     task: float = 0  # temporaries of a running task
     shared: float = 0  # held once per process
+
+
+def covariate_bytes(sizes: Sizes) -> tuple[float, float]:
+    """Of the sums with the covariates, and of fitting them to a piece and merging that."""
+    sums = 8.0 * sizes.n_covariates * (sizes.width + sizes.n_covariates)
+    return sums, 5 * sums + 48.0 * sizes.n_covariates * min(sizes.n_rows, 4096)
 
 
 class Reduction(ABC, Generic[Total]):

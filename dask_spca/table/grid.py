@@ -116,6 +116,37 @@ class Grid:
         starts = [own[at.start : at.stop] for own, at in zip(self.starts, touched, strict=True)]
         return [overlap(piece, box) for piece in Grid(tuple(ends), tuple(starts)).joined(cells)]
 
+    def cover(
+        self, positions: Index, bounds: Box | None = None
+    ) -> Iterator[tuple[Box, Index | None, Index]]:
+        """Runs of whole boxes, cut to `bounds`, around some cells of the flattened array.
+
+        Each comes with the cells to take from it, and which of `positions` those are.
+        """
+        if not len(positions):
+            return
+        if not self.shape:
+            yield (), None, np.zeros(1, np.intp)
+            return
+        cells = np.array(np.unravel_index(positions, self.shape))
+        boxes = np.array(
+            [
+                (at - starts.start) // starts.step
+                if isinstance(starts, range)
+                else np.searchsorted(starts, at, "right") - 1
+                for starts, at in zip(self.starts, cells, strict=True)
+            ]
+        )
+        for group in _runs(boxes, self.counts):
+            box = tuple(
+                self.span(axis, int(index.min()), int(index.max()))
+                for axis, index in enumerate(boxes[:, group])
+            )
+            box = overlap(box, bounds or box)
+            local = cells[:, group] - np.array([[span.start] for span in box])
+            whole = len(group) == math.prod(box_shape(box))
+            yield box, None if whole else np.ravel_multi_index(tuple(local), box_shape(box)), group
+
     def along(self, axes: Sequence[int]) -> "Grid":
         return Grid(tuple(self.shape[a] for a in axes), tuple(self.starts[a] for a in axes))
 
@@ -156,6 +187,18 @@ class Grid:
 
     def _with(self, axis: int, starts: Sequence[int]) -> "Grid":
         return Grid(self.shape, (*self.starts[:axis], starts, *self.starts[axis + 1 :]))
+
+
+def _runs(boxes: Index, counts: tuple[int, ...]) -> list[Index]:
+    """Cells, given by their boxes' indices, in groups whose boxes fill a larger box."""
+    numbers = np.ravel_multi_index(tuple(boxes), counts)
+    order = np.argsort(numbers, kind="stable")
+    steps = np.diff(numbers[order])
+    if np.count_nonzero(steps) + 1 == np.prod(np.ptp(boxes, axis=1) + 1):
+        return [np.arange(len(numbers))]
+    # Otherwise, neighbours along the last axis.
+    breaks = (steps > 1) | ((steps == 1) & (boxes[-1, order[1:]] == 0))
+    return [np.sort(group) for group in np.split(order, np.flatnonzero(breaks) + 1)]
 
 
 def shared_grid(grids: Sequence[Grid]) -> Grid:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from dask.task_spec import DataNode, GraphNode, Task
 
-from dask_spca._util.arrays import Floats, Index, Matrix
+from dask_spca._util.arrays import Floats, Index, Mask, Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.table.decoding import Decoding
 from dask_spca.table.grid import Box, Grid, box_shape, flat_positions, shared_grid
-from dask_spca.table.storage import Graph, Storage, is_sparse
+from dask_spca.table.storage import REQUEST_BYTES, Graph, Storage, is_sparse
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,11 @@ class Part:
     @property
     def features(self) -> Grid:
         return self.storage.grid.along(self.feature_axes)
+
+    @property
+    def chunks(self) -> Grid:
+        """Features that are read together even if only some are wanted."""
+        return self.features.whole() if self.storage.resident else self.features
 
     def box(self, samples: Box, features: Box) -> Box:
         spans = dict(zip(self.sample_axes + self.feature_axes, samples + features, strict=True))
@@ -58,6 +63,10 @@ class Band:
     columns: Index | range
     tiles: tuple[Tile, ...]
 
+    @property
+    def width_read(self) -> int:
+        return sum(math.prod(box_shape(tile.box)) for tile in self.tiles)
+
 
 Region = tuple[Box, Band]
 
@@ -70,6 +79,7 @@ class Table:
     dtype: np.dtype[Any]  # in which blocks are multiplied
     selected: Index | None = None
     first_sample: int = 0  # along the leading sample axis; earlier ones are not read
+    kept: Mask | None = None  # the stored samples, in C order, that are its rows; else all
 
     @cached_property
     def samples(self) -> Grid:
@@ -78,9 +88,58 @@ class Table:
         return shared_grid(grids).after(self.first_sample)
 
     @property
+    def _skipped(self) -> int:
+        return self.first_sample * math.prod(self.samples.shape[1:])
+
+    @cached_property
     def n_rows(self) -> int:
-        leading, *others = self.samples.shape
-        return (leading - self.first_sample) * math.prod(others)
+        if self.kept is None:
+            return math.prod(self.samples.shape) - self._skipped
+        return int(np.count_nonzero(self.kept[self._skipped :]))
+
+    @cached_property
+    def sample_numbers(self) -> Index:
+        """Where each row lies among the stored samples."""
+        if self.kept is None:
+            return np.arange(self._skipped, self._skipped + self.n_rows)
+        return np.flatnonzero(self.kept[self._skipped :]) + self._skipped
+
+    @cached_property
+    def rows_read(self) -> int:
+        """The samples decoded in a pass, wanted or not."""
+        if self.kept is None or not self.n_rows:
+            return self.n_rows
+        (whole,) = self.samples.whole()
+        boxes = self._row_chunks.cover(self.sample_numbers, whole)
+        return sum(math.prod(box_shape(box)) for box, _, _ in boxes)
+
+    @property
+    def _row_chunks(self) -> Grid:
+        """Rows that are read together even if only some are wanted."""
+        resident = all(storage.resident for storage in self.storages)
+        return self.samples.whole() if resident else self.samples
+
+    def _row_bytes(self, width: int) -> float:
+        return max(1.0, width * max(storage.cell_bytes for storage in self.storages))
+
+    def rows_in(self, samples: Box) -> Index:
+        """The numbers of the rows in a box of stored samples."""
+        stored = flat_positions(samples, self.samples.shape)
+        if self.kept is None:
+            return stored - self._skipped
+        return np.searchsorted(self.sample_numbers, stored[self.kept[stored]])
+
+    def holding_rows(self, boxes: Grid) -> Sequence[int]:
+        """The numbers of the boxes of samples that have any row."""
+        if self.kept is None:
+            return range(len(boxes))
+        kept = self.kept.reshape(boxes.shape)
+        return [number for number, box in enumerate(boxes) if kept[box].any()]
+
+    @property
+    def needs_whole_rows(self) -> bool:
+        """Whether any column's values depend on all the others."""
+        return False
 
     @property
     def n_columns(self) -> int:
@@ -89,7 +148,7 @@ class Table:
     @cached_property
     def width_read(self) -> int:
         """The values decoded per sample, wanted or not."""
-        return max(1, sum(math.prod(box_shape(tile.box)) for tile in self.band().tiles))
+        return max(1, self.band().width_read)
 
     @property
     def storages(self) -> list[Storage]:
@@ -132,7 +191,7 @@ class Table:
         tiles = [
             Tile(i, box, take, wanted + cuts[i])
             for i, part in enumerate(self.parts)
-            for box, take, wanted in _cover(part, features[cuts[i] : cuts[i + 1]] - ends[i])
+            for box, take, wanted in part.chunks.cover(features[cuts[i] : cuts[i + 1]] - ends[i])
         ]
         return Band(columns, tuple(tiles))
 
@@ -150,7 +209,39 @@ class Table:
 
     def read(self, region: Region, scratch: Scratch) -> Matrix:
         """A block in stored units, with NaN where a value is missing."""
+        if self.kept is None:
+            return self._read_box(*region, scratch)
         samples, band = region
+        pieces = list(self._pieces(region))
+        blocks = (
+            (rows, _rows_of(self._read_box(box, band, scratch), take, scratch))
+            for box, take, rows in pieces
+        )
+        if len(pieces) == 1:
+            return next(blocks)[1]
+        if all(storage.density is not None for storage in self.storages):
+            from scipy.sparse import vstack
+
+            return vstack([block for _, block in blocks], format="csr")
+        out = scratch.array("rows", (len(self.rows_in(samples)), len(band.columns)), self.dtype)
+        for rows, block in blocks:
+            out[rows] = block
+        return out
+
+    def _pieces(self, region: Region) -> Iterator[tuple[Box, Index | None, Index]]:
+        """The boxes to read for a region's rows: each with the samples to take, and their rows."""
+        samples, band = region
+        if self.kept is None:
+            yield samples, None, np.zeros(0, np.intp)
+            return
+        wanted, chunks = self.sample_numbers[self.rows_in(samples)], self._row_chunks
+        most = int(REQUEST_BYTES // self._row_bytes(band.width_read))
+        for bounds in self.samples.divide(samples, most):
+            numbers = self.sample_numbers[self.rows_in(bounds)]
+            for box, take, group in chunks.cover(numbers, bounds):
+                yield box, take, np.searchsorted(wanted, numbers[group])
+
+    def _read_box(self, samples: Box, band: Band, scratch: Scratch) -> Matrix:
         blocks = ((tile, self._read_tile(samples, tile, scratch)) for tile in band.tiles)
         if len(band.tiles) == 1:
             return next(blocks)[1]
@@ -193,8 +284,9 @@ class Table:
             boxes = [
                 [
                     part.box(samples, tile.box)
-                    for samples, band in regions
-                    for tile in band.tiles
+                    for region in regions
+                    for samples, _, _ in self._pieces(region)
+                    for tile in region[1].tiles
                     if tile.part == i
                 ]
                 for regions in tasks
@@ -211,38 +303,7 @@ class Table:
         return replace(self, parts=tuple(replace(part, storage=new) for part, new in pairs))
 
 
-def _cover(part: Part, features: Index) -> Iterator[tuple[Box, Index | None, Index]]:
-    """Boxes of whole chunks around `features`: each with the cells to take, and which they are."""
-    grid = part.features
-    if not len(features):
-        return
-    if not grid.shape:
-        yield (), None, np.zeros(1, np.intp)
-        return
-    cells = np.array(np.unravel_index(features, grid.shape))
-    if part.storage.resident:
-        grid = Grid.of(grid.shape, grid.shape)
-    chunks = np.array(
-        [
-            at // starts.step
-            if isinstance(starts, range)
-            else np.searchsorted(starts, at, "right") - 1
-            for starts, at in zip(grid.starts, cells, strict=True)
-        ]
-    )
-    numbers = np.ravel_multi_index(tuple(chunks), grid.counts)
-    order = np.argsort(numbers, kind="stable")
-    steps = np.diff(numbers[order])
-    if np.count_nonzero(steps) + 1 == np.prod(np.ptp(chunks, axis=1) + 1):
-        groups = [np.arange(len(features))]
-    else:  # runs of neighbours along the last axis
-        breaks = (steps > 1) | ((steps == 1) & (chunks[-1, order[1:]] == 0))
-        groups = [np.sort(group) for group in np.split(order, np.flatnonzero(breaks) + 1)]
-    for group in groups:
-        box = tuple(
-            grid.span(axis, int(index.min()), int(index.max()))
-            for axis, index in enumerate(chunks[:, group])
-        )
-        local = cells[:, group] - np.array([[span.start] for span in box])
-        whole = len(group) == math.prod(box_shape(box))
-        yield box, None if whole else np.ravel_multi_index(tuple(local), box_shape(box)), group
+def _rows_of(block: Matrix, rows: Index | None, scratch: Scratch) -> Matrix:
+    if rows is None:
+        return block
+    return block[rows] if is_sparse(block) else scratch.take("kept", block.T, rows).T

@@ -1,6 +1,6 @@
 """The time and the memory that each route's passes need, besides their blocks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dask_spca._util.arrays import Index
@@ -29,6 +29,7 @@ class Workload:
     n_components: int
     durable: bool  # it writes checkpoints
     sea: Index | None = None  # the only columns that can be complete, if a sample has shown them
+    n_covariates: int = 0
 
     @property
     def width(self) -> int:
@@ -72,7 +73,8 @@ def _piece_bytes(work: Workload) -> float:
 
 def _sizes(work: Workload, width: int, *reduced: int) -> Sizes:
     table = work.table
-    return Sizes(table.n_rows, width, table.dtype.itemsize, density(table), work.missing, *reduced)
+    sizes = Sizes(table.n_rows, width, table.dtype.itemsize, density(table), work.missing, *reduced)
+    return replace(sizes, n_covariates=work.n_covariates)
 
 
 def _memory(passes: list[type[Reduction[Any]]], sizes: Sizes) -> Memory:
@@ -105,7 +107,10 @@ def reduced_demand(work: Workload, costs: Costs, route: Route, probes: int, subs
     seconds = _sweeping_seconds(table, costs) + operations * each
     seconds += 1.5 * _gram_seconds(table, costs, subset) / USUAL_PASSES
     measured = 3 * work.n_components + 3
-    model = width * (2 * size * probes + 20 * measured + 100) + 24.0 * subset**2
+    model = (
+        width * (2 * size * probes + 20 * measured + 24 * work.n_covariates + 100)
+        + 24.0 * subset**2
+    )
     model += _numba_bytes(table, width)
     sizes = _sizes(work, width, probes, measured, subset)
     if route == Route.BY_COLUMNS:
@@ -117,6 +122,14 @@ def reduced_demand(work: Workload, costs: Costs, route: Route, probes: int, subs
     # Dense blocks are multiplied in pieces. A sparse one has signs or scores for all its rows.
     per_row = _ROW_BYTES + (0 if share is None else probes * (3 * size + 1))
     return Demand(seconds, total, task + _piece_bytes(work), shared + model, int(rows), per_row)
+
+
+def summary_demand(table: Table, costs: Costs, per_column: float) -> Demand:
+    """Of a pass that prepares for the others, and gives so many bytes for each column."""
+    total = per_column * table.n_columns
+    return Demand(
+        2 * _sweeping_seconds(table, costs), total, 2 * total + 2**25, row_bytes=_ROW_BYTES
+    )
 
 
 def scores_demand(table: Table, costs: Costs, n_components: int) -> Demand:
