@@ -1,13 +1,16 @@
 """Writing outputs whole or not at all, and never over an input."""
 
+import atexit
 import glob
 import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import locket
 
 from dask_spca.errors import InputError
 
@@ -71,20 +74,45 @@ def is_zarr(path: Path) -> bool:
 def replaced_atomically(path: Path) -> Iterator[Path]:
     """A temporary path for a file or folder, which takes the place of `path` once it is whole."""
     path = path.resolve()
-    temporary, old = (
-        path.with_name(f".{path.name}.{kind}-{uuid.uuid4().hex[:8]}") for kind in ("new", "old")
-    )
+    remove_leftovers(path.parent, glob.escape(path.name))
+    workplace = path.with_name(f".{path.name}.new-{uuid.uuid4().hex[:8]}")
+    temporary, old = workplace / f"new{path.suffix}", workplace / "old"
     try:
-        yield temporary
-        flush(temporary)
-        if path.exists() and (path.is_dir() or temporary.is_dir()):
-            path.rename(old)  # a folder cannot be renamed over, or onto, anything
-        temporary.replace(path)
+        workplace.mkdir()
+        with ExitStack() as locked:
+            with suppress(OSError):  # some file systems of clusters have no locks
+                locked.enter_context(locket.lock_file(workplace / "lock"))
+            yield temporary
+            flush(temporary)
+            if path.exists() and (path.is_dir() or temporary.is_dir()):
+                path.rename(old)  # a folder cannot be renamed over, or onto, anything
+            temporary.replace(path)
+    except BaseException:
+        # Writes that zarr's and dask's threads have begun can bring the folder back.
+        atexit.register(shutil.rmtree, workplace, ignore_errors=True)
+        raise
     finally:
-        if old.exists() and not path.exists():
-            old.rename(path)
-        remove(temporary)
-        remove(old)
+        _clear(workplace)
+
+
+def remove_leftovers(folder: Path, pattern: str) -> None:
+    """Of killed writes to the names that match. A writer that is alive holds its lock."""
+    for workplace in folder.glob(f".{pattern}.new-{'[0-9a-f]' * 8}"):
+        with suppress(OSError, locket.LockError):
+            if workplace.is_dir():
+                with locket.lock_file(workplace / "lock", timeout=0):
+                    pass
+                _clear(workplace)
+            else:
+                workplace.unlink()
+
+
+def _clear(workplace: Path) -> None:
+    """What was moved aside is put back, unless something has taken its place."""
+    path = workplace.with_name(workplace.name[1:].rpartition(".")[0])
+    if (workplace / "old").exists() and not path.exists():
+        (workplace / "old").rename(path)
+    shutil.rmtree(workplace, ignore_errors=True)
 
 
 def flush(path: Path) -> None:

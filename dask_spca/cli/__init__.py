@@ -2,8 +2,10 @@
 
 import gc
 import os
+import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -15,7 +17,8 @@ from dask_spca.errors import InputError
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(parser().parse_args(argv))
     try:
-        _load_commands()(arguments.pop("command"), arguments)
+        with _orderly_termination():
+            _load_commands()(arguments.pop("command"), arguments)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the reader has left
     except (InputError, OSError, ImportError, MemoryError) as error:
@@ -25,6 +28,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("dask-spca: interrupted", file=sys.stderr)
         return 130
     return 0
+
+
+@contextmanager
+def _orderly_termination() -> Iterator[None]:
+    """A batch system's SIGTERM unwinds the stack as Ctrl-C does, which removes unfinished files."""
+    with ExitStack() as undo:
+        with suppress(ValueError):  # only the main thread may handle signals
+            before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            undo.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
+        yield
 
 
 @cache

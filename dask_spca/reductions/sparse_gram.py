@@ -1,5 +1,8 @@
 """The upper triangle of a CSR block's cross-products, compiled with numba."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numba
 import numpy as np
 
@@ -13,7 +16,14 @@ def add_upper_gram(upper: Floats, block: Matrix) -> None:
     _add(upper, block.data, indices, block.indptr.astype(np.uint64))
 
 
-@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+def _compiled(function: Callable[..., None]) -> Any:
+    try:
+        return numba.njit(function, nogil=True, cache=True)
+    except RuntimeError:  # there is no writable folder for the cache, as in a read-only container
+        return numba.njit(function, nogil=True)
+
+
+@_compiled
 def _add(upper: Floats, data: Floats, indices: Array, indptr: Array) -> None:
     # A few hundred samples and a few rows of the result at a time, so that both stay in cache.
     n_rows, width = len(indptr) - 1, len(upper)

@@ -21,7 +21,7 @@ ENVIRONMENT = {
     **os.environ,
     "AWS_EC2_METADATA_DISABLED": "true",
     "DASK_NUM_WORKERS": "2",
-    "PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:2])),
+    "PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:3])),
 }
 
 N_CHUNKS, N_TASKS, WINDOW = 48, 16, 3

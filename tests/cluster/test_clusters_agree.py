@@ -133,6 +133,27 @@ def test_every_kind_of_input_gives_the_local_result(kind, method, client, tmp_pa
         np.testing.assert_array_equal(data.compute(), planted())
 
 
+def test_fits_may_themselves_be_tasks_on_every_thread(client, stores):
+    values, name, options = route_store(stores, "covariance")
+    fits = client.map(spca.fit, [str(stores / name)] * 2, pure=False, **options)
+    for fit in fits:
+        assert_exact(fit.result(PATIENCE / 4), values, rtol=1e-9)
+        fit.release()
+
+
+def test_a_grid_search_runs_on_joblibs_dask_backend(client):
+    joblib = pytest.importorskip("joblib")
+    from sklearn.linear_model import Ridge
+    from sklearn.model_selection import GridSearchCV
+    from sklearn.pipeline import make_pipeline
+
+    steps = make_pipeline(spca.SparsePCA(n_components=1), Ridge())
+    search = GridSearchCV(steps, {"sparsepca__n_nonzero": [1, 4]}, cv=2, n_jobs=2, refit=False)
+    with joblib.parallel_config("dask"):
+        search.fit(planted(), planted()[:, :4] @ [1, -1, 1, -1])
+    assert search.best_params_ == {"sparsepca__n_nonzero": 4}
+
+
 def test_a_client_that_is_not_the_default_is_used_where_it_is_chosen(client, stores):
     from distributed import Client
 

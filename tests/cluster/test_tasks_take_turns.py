@@ -1,7 +1,8 @@
 """On a local scheduler, tasks start and are merged in order, and few are ever held at once."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
 
 import dask
 import pytest
@@ -36,7 +37,9 @@ def test_a_failure_stops_the_tasks_that_are_running(stores, site):
     _, name, options = route_store(stores, "covariance")
     other_started, failed = threading.Event(), threading.Event()
 
-    def fail_the_first_task(key, _):
+    def fail_the_first_task(key, headers):
+        if "Range" in headers:  # only a look at the file's stamp
+            return None
         if key.endswith("/c/0/0"):
             other_started.wait(PATIENCE)
             return 403
@@ -51,6 +54,12 @@ def test_a_failure_stops_the_tasks_that_are_running(stores, site):
             spca.fit(f"{site.url}/{name}", **options)
         failed.set()
     assert len(site.reads) < N_CHUNKS / 4
+
+
+def test_a_pool_of_processes_gives_the_same_result(stores):
+    values, name, options = route_store(stores, "covariance")
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool, dask.config.set(scheduler=pool):
+        assert_exact(spca.fit(stores / name, **options), values, rtol=1e-9)
 
 
 def test_the_multiprocessing_scheduler_gives_the_same_result(stores):

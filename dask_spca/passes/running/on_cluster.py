@@ -4,7 +4,7 @@ import logging
 import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from dask.task_spec import Task
@@ -29,7 +29,7 @@ def run_on_cluster(
     if tasks and not client.nthreads():
         logger.warning("The cluster has no workers yet. The pass starts when one joins.")
     try:
-        with _explained(client):
+        with _seceded(), _explained(client):
             while waiting or running:
                 room = _TASKS_AHEAD_PER_THREAD * max(1, sum(client.nthreads().values()))
                 while waiting and len(running) < room:
@@ -68,6 +68,21 @@ def _submit(client: Any, graph: Graph, task: Task, shared: dict[Key, Any]) -> An
         known = {key: shared[key] for key in task.dependencies}
         # Earlier tasks go first, also when they are run again: later results wait for them.
         return client.get({**known, task.key: task}, [task.key], sync=False, fifo_timeout=0)[0]
+
+
+@contextmanager
+def _seceded() -> Iterator[None]:
+    """A fit that is itself a task gives up its worker's thread, which its own tasks may need."""
+    from distributed import get_worker, worker_client
+
+    try:
+        get_worker()
+    except ValueError:
+        waiting: Any = nullcontext()
+    else:
+        waiting = worker_client()
+    with waiting:
+        yield
 
 
 def _finishes_soon(future: Any) -> bool:
