@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ from dask_spca.results.result import build, require_free_names
 from dask_spca.streaming.covariance import Covariance, read_covariance
 from dask_spca.streaming.store import is_saved_covariance
 from dask_spca.table.file_storage import naming_damage
+from dask_spca.table.versions import Version, of_one_version
 
 
 @takes(FitOptions)
@@ -154,7 +156,8 @@ def _fit(data: Any, options: FitOptions, budgets: Any) -> xr.Dataset:
     else:
         source = open_source(data, options)
         labels, reading = source.labels, options.lasting()
-        solution = _read_and_solve(source, _request(labels, scaling, fits), options)
+        solve = partial(_read_and_solve, source, _request(labels, scaling, fits), options)
+        solution = of_one_version(source.table, solve, options.checkpoint is not None)
     _warn_unless_converged(solution)
     weighting = scaling.weights if isinstance(scaling.weights, str | None) else "given"
     record = {
@@ -174,7 +177,9 @@ def _request(labels: Labels, scaling: Scaling, fits: list[SolverOptions]) -> Req
     return Request(labels, scaling, weights(labels, scaling.weights), fits)
 
 
-def _read_and_solve(source: Source, request: Request, options: FitOptions) -> Solution:
+def _read_and_solve(
+    source: Source, request: Request, options: FitOptions, version: Version
+) -> Solution:
     table, count = source.table, request.fits[0].count
     require_samples(table.n_rows)
     for each in request.fits:
@@ -184,11 +189,9 @@ def _read_and_solve(source: Source, request: Request, options: FitOptions) -> So
             f"{count} components were asked for, but {table.n_rows} samples have at most {most} "
             "direction(s). Lower n_components."
         )
-    question = [request.fits, request.weights, request.scaling.center, request.scaling.standardize]
-    with planned(source, options, options.method, count * len(request.fits), question) as (
-        runner,
-        chosen,
-    ):
+    solving = [request.fits, request.weights, request.scaling.center, request.scaling.standardize]
+    count *= len(request.fits)
+    with planned(source, version, options, options.method, count, solving) as (runner, chosen):
         if chosen.method == "reduced":
             return solve_by_passes(request, runner, chosen, options.missing)
         return solve_moments(

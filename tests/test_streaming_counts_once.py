@@ -40,8 +40,8 @@ def test_the_command_reads_only_what_was_appended(layout, tmp_path, rows_read, c
         rows_read.clear()
         assert main(["covariance", path, "--update", saved]) == 0
         assert f"{stop} samples, {stop - start} of them new" in capsys.readouterr().out
-        # The last old sample is looked at only where its chunk has to be read anyway.
-        assert set(rows_read) == set(range(start - (start % 20 > 0), stop))
+        # Old samples are looked at only where their file is unfinished.
+        assert set(rows_read) == set(range(start - start % 20, stop))
         assert_covariance(spca.Covariance.load(saved), data[:stop], 2e-6)
 
     assert zarr.open_group(path, mode="r")["sst"].shape[0] == 50  # it was stale throughout

@@ -4,6 +4,7 @@ tests/test_internals_still_hold.py fails when one of those parts changes.
 """
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 # xarray's lazy wrappers that leave values as they are.
@@ -28,6 +29,29 @@ def stored_chains(lazy: Any, kind: type) -> Iterator[list[Any]]:
             chain.append(getattr(inner, "array", getattr(inner, "_array", None)))
         if inner is not None:
             yield chain
+
+
+def stored_files(lazy: Any) -> list[str]:
+    """The netCDF, HDF5 and memory-mapped files that a dask array needs, in order of name."""
+    from dask.core import flatten
+
+    graph = lazy.dask.cull(set(flatten(lazy.__dask_keys__())))
+    found = set()
+    for name, layer in graph.layers.items():
+        inner = next(iter(layer.values())) if name.startswith("original-") else None
+        while inner is not None and not (file := _file_of(inner)):
+            inner = getattr(inner, "array", getattr(inner, "_array", None))
+        if inner is not None:
+            found.add(str(file))
+    return sorted(found)
+
+
+def _file_of(array: Any) -> Any:
+    """Of one of our own readers, of xarray's, of an h5py dataset or of a memory map."""
+    if isinstance(path := getattr(array, "path", None), Path):
+        return path
+    backend = getattr(getattr(array, "datastore", None), "_filename", None)
+    return backend or getattr(getattr(array, "file", array), "filename", None)
 
 
 def untouched_chain(lazy: Any, kind: type) -> list[Any] | None:

@@ -17,6 +17,7 @@ from dask_spca.passes.planning.resources import Resources
 from dask_spca.passes.running.checkpoint import Checkpoint
 from dask_spca.passes.running.run import Runner
 from dask_spca.reductions import BadFeature, Missing, Moments, MomentsPass
+from dask_spca.table.versions import Version
 
 
 def plan_for(
@@ -33,6 +34,7 @@ def plan_for(
 @contextmanager
 def planned(
     source: Source,
+    version: Version,
     options: CovarianceOptions,
     method: Method,
     n_components: int = 1,
@@ -45,12 +47,12 @@ def planned(
     if options.checkpoint is not None:
         folder = Path(options.checkpoint).expanduser().absolute()
         require_apart(folder, [source.location])
+        identity = _identity(source, options.missing, method)
         checkpoint, plan = Checkpoint.open(
-            folder, _identity(source, options.missing, method), plan, digest(solving), resources
+            folder, identity, version, plan, digest(solving), resources
         )
-    runner = Runner(
-        source.table, plan.schedule, resources, _shows_progress(options.progress), checkpoint
-    )
+    progress = _shows_progress(options.progress)
+    runner = Runner(source.table, plan.schedule, resources, progress, checkpoint, version=version)
     try:
         yield runner, plan
     except BadFeature as bad:

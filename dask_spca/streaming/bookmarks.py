@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any
 
 from dask_spca._util.packing import digest
@@ -12,6 +13,8 @@ from dask_spca.inputs import Source
 from dask_spca.table import Part
 from dask_spca.table.file_storage import file_fingerprint
 from dask_spca.table.storage import is_sparse
+from dask_spca.table.versions import Version
+from dask_spca.table.zarr_storage import ZarrStorage
 
 _SAMPLED_CELLS = 256
 
@@ -25,6 +28,14 @@ class Bookmark:
     first: str  # of the first sample, which tells a store from another one at the same path
     last: str | None  # of the last sample, unless the seal covers its chunk
     files: Sequence[str]  # their fingerprints, since another list or pattern may hold them too
+    arrays: Sequence[str]  # where its zarr arrays are, since another path may lead to them too
+    version: Version | None  # the first release's bookmarks have none
+
+    @classmethod
+    def restored(cls, place: str, variables: Sequence[Any], saved: Mapping[str, Any]) -> "Bookmark":
+        arrays = [f"{place}/{name}" for name in variables if name] + [place]
+        version = saved.get("version") and Version(**saved["version"])
+        return cls(**{"arrays": arrays, **saved, "version": version})
 
     @classmethod
     def at_end(cls, source: Source, earlier: "Bookmark | None" = None) -> "Bookmark":
@@ -33,33 +44,39 @@ class Bookmark:
         sealed = all(_is_sealed(part, length) for part in source.table.parts)
         last = None if sealed else _sample(source, length - 1, length)
         files = [file_fingerprint(path.resolve()) for path in source.files]
-        return cls(length, _seal(source, length), first, last, files)
+        arrays = [one.location for one in source.table.storages if isinstance(one, ZarrStorage)]
+        version = Version.of(source.table).with_cheap_values(source.table)
+        return cls(length, _seal(source, length), first, last, files, arrays, version)
 
-    def require_unchanged(self, source: Source) -> None:
+    def is_untouched(self, source: Source) -> bool:
+        """False if only reading could tell, as for a copy. Raises where a look shows a change."""
         if (
             source.table.samples.shape[0] < self.length
             or _seal(source, self.length) != self.seal
             or (self.last and _sample(source, self.length - 1, self.length) != self.last)
         ):
-            raise InputError(
-                f"The first {self.length:,} samples of {source.location} are no longer those that "
-                "the covariance read: the store was rewritten, not only appended to. Build the "
-                "covariance again."
-            )
+            raise self.rewritten(source)
+        return self.version is not None and self.version.compare(source.table) == "same"
+
+    def rewritten(self, source: Source) -> InputError:
+        return InputError(
+            f"The first {self.length:,} samples of {source.location} are no longer in the files "
+            "that the covariance read: the store was rewritten, not only appended to. Build the "
+            "covariance again."
+        )
 
 
 def require_no_overlap(ours: Mapping[str, Bookmark], theirs: Mapping[str, Bookmark]) -> None:
-    for place in sorted(ours.keys() & theirs.keys()):
-        if ours[place].first == theirs[place].first and (
-            twice := min(ours[place].length, theirs[place].length)
-        ):
+    for (place, old), (other, new) in product(sorted(ours.items()), theirs.items()):
+        same = old.first == new.first if place == other else {*old.arrays} & {*new.arrays}
+        if same and (twice := min(old.length, new.length)):
             raise InputError(
                 f"The first {twice:,} samples of {place} would be counted twice. To add only those "
                 "appended since, use Covariance.catch_up or --update. If they really are other "
                 "samples, open the store yourself and pass the array."
             )
-    read, new = ({file for mark in side.values() for file in mark.files} for side in (ours, theirs))
-    if both := read & new:
+    files = ({file for mark in side.values() for file in mark.files} for side in (ours, theirs))
+    if both := set.intersection(*files):
         raise InputError(
             f"The samples of {min(both).rsplit(' ', 2)[0]} would be counted twice. Pass only files "
             "that the covariance has not read."

@@ -1,5 +1,6 @@
 """`Covariance`: the result of one pass, which any number of fits and updates can reuse."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from os import PathLike
@@ -23,6 +24,9 @@ from dask_spca.results.result import require_free_names
 from dask_spca.streaming import store
 from dask_spca.streaming.bookmarks import Bookmark, require_no_overlap
 from dask_spca.streaming.given_matrix import read_matrix
+from dask_spca.table.versions import Version, of_one_version
+
+logger = logging.getLogger("dask_spca")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +43,8 @@ class Covariance:
     reading: Mapping[str, Any] | None  # the options that updates inherit; None for a given matrix
     bookmarks: Mapping[str, Bookmark] = field(default_factory=dict)
     samples_known: bool = True
+    # The state that the path it was loaded from is known to hold. Its updates share this dict.
+    saved_as: dict[str, str] = field(default_factory=dict)
 
     @property
     def n_samples(self) -> int | None:
@@ -107,10 +113,23 @@ class Covariance:
                 "Covariance.update."
             )
         earlier = self.bookmarks[source.location]
-        earlier.require_unchanged(source)
-        bookmarks = _bookmarks(source, earlier)
+        bookmarks = _bookmarks(source, earlier)  # first, so that no write falls between the two
+        untouched = earlier.is_untouched(source)
         rest = replace(source, table=replace(source.table, first_sample=earlier.length))
-        return self._joined(self._read(rest, asked, bookmarks))
+        joined = self._joined(self._read(rest, asked, bookmarks))
+        if untouched:
+            return joined
+        # A copy has new stamps and the old values. Where the store is all there is, reading tells.
+        if len(self.bookmarks) == 1 and joined.moments.means.n_samples <= source.table.n_rows:
+            logger.info("The files of %s have new stamps, so all are read", source.location)
+            whole = self._read(source, replace(asked, checkpoint=None), bookmarks)
+            places = self._places_of(whole.labels)
+            moments = whole.moments.placed(places, self.labels.size)
+            if _agree(joined.moments, moments, joined.precision):
+                return replace(joined, moments=moments)
+        elif earlier.version is None:
+            return joined
+        raise earlier.rewritten(source)
 
     def merge(self, other: "Covariance") -> "Covariance":
         """The covariance of both sets of samples, which must have the same features."""
@@ -206,20 +225,36 @@ class Covariance:
         return places
 
 
+def _agree(ours: Moments, theirs: Moments, precision: str) -> bool:
+    """Whether they differ by rounding only."""
+    if not np.array_equal(ours.means.count, theirs.means.count):
+        return False
+    slack = np.sqrt(ours.scatter.diagonal() * 1000 * np.finfo(precision).eps)
+    moved = ours.means.above(theirs.means)[ours.columns] * np.sqrt(ours.means.n_samples)
+    rows = zip(ours.scatter, theirs.scatter, slack, strict=True)
+    return bool((np.abs(moved) <= slack).all()) and all(
+        (np.abs(a - b) <= own * slack).all() for a, b, own in rows
+    )
+
+
 def read_covariance(source: Source, options: CovarianceOptions) -> Covariance:
     return _read(source, options, _bookmarks(source))
 
 
 def _bookmarks(source: Source, earlier: Bookmark | None = None) -> dict[str, Bookmark]:
-    """Made before the pass, so that a store that changes during it is refused the next time."""
     return {source.location: Bookmark.at_end(source, earlier)} if source.location else {}
 
 
 def _read(source: Source, options: CovarianceOptions, bookmarks: dict[str, Bookmark]) -> Covariance:
     require_free_names(source.labels)
     table = source.table
-    with planned(source, options, "covariance") as (runner, plan):
-        moments = full_moments(source, runner, plan, options.missing)
+
+    def read(version: Version) -> Moments:
+        with planned(source, version, options, "covariance") as (runner, plan):
+            return full_moments(source, runner, plan, options.missing)
+
+    version = next((mark.version for mark in bookmarks.values()), None)
+    moments = of_one_version(table, read, options.checkpoint is not None, version)
     selected = np.zeros(source.labels.size, bool)
     selected[table.features_of(np.arange(table.n_columns))] = True
     return Covariance(

@@ -60,13 +60,21 @@ def write(place: Any, covariance: Mapping[str, Any], overwrite: bool) -> None:
     require_writable(path, overwrite)
     if is_saved_covariance(path):
         with locket.lock_file(path / ".lock"):
-            _write_state(path, covariance)
+            current = open_node(path).attrs["current"]
+            if covariance["saved_as"].get(str(path), current) != current:
+                raise InputError(
+                    f"{path} has been replaced since this covariance was loaded from it, and "
+                    "saving would lose that update. Load it and update it again."
+                )
+            state = _write_state(path, covariance)
     else:
         with replaced_atomically(path) as temporary:
-            _write_state(temporary, covariance)
+            state = _write_state(temporary, covariance)
+    if str(path) in covariance["saved_as"]:
+        covariance["saved_as"][str(path)] = state
 
 
-def _write_state(root: Path, covariance: Mapping[str, Any]) -> None:
+def _write_state(root: Path, covariance: Mapping[str, Any]) -> str:
     state = root / f"state-{uuid.uuid4().hex[:12]}"
     try:
         _write_arrays(state, covariance)
@@ -86,6 +94,7 @@ def _write_state(root: Path, covariance: Mapping[str, Any]) -> None:
         for other in root.glob("state-*"):
             if other.name != current:
                 remove(other)
+    return state.name
 
 
 def _write_arrays(state: Path, covariance: Mapping[str, Any]) -> None:
@@ -133,7 +142,8 @@ def read(path: Any, storage_options: Any) -> dict[str, Any]:
     root = _open_root(path, storage_options)
     while True:
         try:
-            return _read_state(root[root.attrs["current"]])
+            state = root.attrs["current"]
+            return _read_state(root[state]) | {"saved_as": {str(as_place(path)): state}}
         except (KeyError, ValueError, RuntimeError, FileNotFoundError) as error:
             earlier, root = root, _open_root(path, storage_options)
             if root.attrs["current"] == earlier.attrs["current"]:  # or else replaced meanwhile
@@ -167,6 +177,9 @@ def _read_state(state: Any) -> dict[str, Any]:
         "moments": rebuilt(Moments, arrays | {"n_samples": attrs["n_samples"]}),
         "labels": labels,
         "selected": labels.flat(features, "selected"),
-        "bookmarks": {place: Bookmark(**mark) for place, mark in attrs["bookmarks"].items()},
+        "bookmarks": {
+            place: Bookmark.restored(place, labels.names, mark)
+            for place, mark in attrs["bookmarks"].items()
+        },
         **{key: attrs[key] for key in ("precision", "reading", "samples_known")},
     }

@@ -7,6 +7,7 @@ in between would put the whole array in memory.
 """
 
 import copy
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -19,10 +20,11 @@ from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
 
 from dask_spca._util.arrays import Array, Matrix
-from dask_spca._util.internals import as_task_objects, is_shuffle_barrier
+from dask_spca._util.internals import as_task_objects, is_shuffle_barrier, stored_files
 from dask_spca._util.scratch import Scratch
 from dask_spca.table.entries import Entries
 from dask_spca.table.grid import Box, Grid, box_shape, overlap, within
+from dask_spca.table.stamps import Stamps, as_rest, digest_of_files, stamps_of_files
 from dask_spca.table.storage import Graph, Storage, is_sparse, read_only
 from dask_spca.table.visibility import guarded, stored_arrays
 from dask_spca.table.zarr_storage import ZarrStorage
@@ -151,6 +153,20 @@ class DaskStorage(Storage):
         return block_array(
             [pieces[i : i + width] for i in range(0, len(pieces), width)], format="csr"
         )
+
+    def stamps(self, axis: int, length: int) -> Stamps:
+        """Of the files that the graph reads. Only those of the last step may be appended to."""
+
+        def files(start: int, stop: int) -> list[str]:
+            return stored_files(self.array[(slice(None),) * axis + (slice(start, stop),)])
+
+        settled, rest = 0, stored_files(self.array)
+        if len(rest) > 1 and length:
+            rest, starts = files(length - 1, length), self.grid.starts[axis]
+            settled = starts[bisect_left(starts, True, key=lambda at: rest[0] in files(0, at + 1))]
+        stores = [ZarrStorage(a).stamps(0, a.shape[0]) for a in stored_arrays(self.array) if a.ndim]
+        earlier = digest_of_files(files(0, settled) if settled else [])
+        return Stamps(settled, earlier, as_rest([stamps_of_files(rest, 0), *stores]))
 
     def fingerprint(self) -> str:
         corner = self.array.blocks[(0,) * self.array.ndim].compute()

@@ -15,6 +15,7 @@ from dask_spca._util.scratch import Scratch
 from dask_spca.errors import InputError
 from dask_spca.table.grid import Box, Grid, box_shape
 from dask_spca.table.remote import without_secrets
+from dask_spca.table.stamps import Stamps, stamps_of_files
 from dask_spca.table.storage import InMemory, Storage
 
 _CONTIGUOUS_STEP = 2**16  # of a vector without chunks
@@ -39,6 +40,9 @@ def naming_damage(place: object) -> Iterator[None]:
 class _FileStorage(Storage):
     path: Path
     key = ""
+
+    def stamps(self, axis: int, length: int) -> Stamps:
+        return stamps_of_files([self.path], length)
 
     def fingerprint(self) -> str:
         return f"{file_fingerprint(self.path)} {self.key}"

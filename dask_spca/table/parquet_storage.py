@@ -1,9 +1,10 @@
 """Reads numeric columns of Parquet files, one file after the other, as one matrix."""
 
 import copy
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
@@ -14,6 +15,7 @@ from dask_spca._util.packing import digest
 from dask_spca._util.scratch import Scratch
 from dask_spca.table.grid import Box, Grid, box_shape
 from dask_spca.table.parquet_files import ParquetFiles
+from dask_spca.table.stamps import Stamps, stamps_of_files
 from dask_spca.table.storage import REQUEST_BYTES, Storage
 
 # A row group can only be decoded from its start, so only a huge one is read in pieces.
@@ -96,6 +98,13 @@ class ParquetStorage(Storage):
         with self.files.opened(number, footer if last == number else None) as file:
             self._footer = (number, file.metadata)
             yield file
+
+    def stamps(self, axis: int, length: int) -> Stamps:
+        count = bisect_left(self._file_starts, length) if axis == 0 else None
+        files = replace(self.files, paths=self.files.paths[:count])
+        if files.local:
+            return stamps_of_files(files.paths, length)
+        return Stamps(length, digest(files.fingerprints()), "")
 
     def fingerprint(self) -> str:
         return digest([self.files.fingerprints(), list(self.names)])

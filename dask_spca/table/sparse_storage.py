@@ -7,6 +7,7 @@ from dask_spca._util.arrays import Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.table.entries import PIECE, Entries
 from dask_spca.table.grid import Box, Grid
+from dask_spca.table.stamps import Stamps, as_rest
 from dask_spca.table.storage import Storage
 
 _ENTRIES_PER_CHUNK = 2**22  # a read of this many spans enough stored chunks to waste little
@@ -70,6 +71,9 @@ class CompressedStorage(Storage):
         block = csr_array((values, positions, pointers), shape=shape)
         block.check_format()  # SciPy's kernels trust the indices blindly
         return block
+
+    def stamps(self, axis: int, length: int) -> Stamps:
+        return Stamps(0, "", as_rest(array.stamps(0, *array.grid.shape) for array in self.arrays))
 
     def fingerprint(self) -> str:
         return "".join(array.fingerprint() for array in self.arrays)

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +33,23 @@ def file_stamp(path: Path | os.DirEntry[str]) -> str:
     if 0 < (left := stat.st_ctime_ns + tick - time.time_ns()) <= tick:
         time.sleep(left / _SECOND)
     return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+
+
+def stamps_of_files(paths: Iterable[Path | str], length: int) -> Stamps:
+    """For files that are only ever replaced whole."""
+    return Stamps(length, digest_of_files(paths), "")
+
+
+def digest_of_files(paths: Iterable[Path | str]) -> str:
+    """Their order counts. One that is gone has a stamp too, since it may still be open."""
+    found = (file_stamp(path) if path.exists() else "gone" for path in map(Path, paths))
+    return hex(sum(hashed(str(number), stamp) for number, stamp in enumerate(found)))
+
+
+def as_rest(stamps: Iterable[Stamps]) -> str | None:
+    """One digest for arrays of which nothing counts as settled."""
+    found = [(one.of_settled, one.of_rest) for one in stamps]
+    return None if any(rest is None for _, rest in found) else hex(hashed("", repr(found)))
 
 
 def files_under(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:

@@ -14,7 +14,7 @@ from dask_spca._util.arrays import Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.table.entries import PIECE, Entries
 from dask_spca.table.grid import Box, Grid, within
-from dask_spca.table.stamps import Stamps
+from dask_spca.table.stamps import NO_STAMPS, Stamps, stamps_of_files
 
 Graph = Mapping[Key, Any]
 
@@ -41,8 +41,8 @@ class Storage(ABC):
         """Text that changes when the array is seen to have been rewritten."""
 
     def stamps(self, axis: int, length: int) -> Stamps:
-        """Of the first `length` steps of an axis. By default, appending counts as a rewrite."""
-        return Stamps(length, self.fingerprint(), "")
+        """Of the files that hold the first `length` steps of an axis."""
+        return NO_STAMPS
 
     def prefix_fingerprint(self, axis: int, length: int) -> str:
         """The same for the first `length` steps of an axis, where that can be had cheaply."""
@@ -134,6 +134,10 @@ class InMemory(Storage):
             for spans in zip(*boxes, strict=True)
         )
         return InMemory(self.read(bounds, Scratch()), bounds)
+
+    def stamps(self, axis: int, length: int) -> Stamps:
+        mapped = getattr(self.values, "filename", None)
+        return stamps_of_files([mapped] if mapped else [], length)
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()

@@ -39,12 +39,19 @@ class ZarrFiles:
         full, begun = self._full(axis, length), bisect_left(starts, length)
         if (listed := self._listed(self._cut(axis, begun))) is None:
             return NO_STAMPS
-        sums = [hashed(str(self.array.dtype), str(self.array.fill_value)), 0]
+        sums = [hashed("layout", self._layout(axis, length)), 0]
         for key, stamp in listed:
             found = _CHUNK_KEY.fullmatch(key)
             if found and (number := int(found[1].replace(".", "/").split("/")[axis])) < begun:
                 sums[number >= full] += hashed(key, stamp)
         return Stamps(starts[full] if full < begun else length, *map(hex, sums))
+
+    def _layout(self, axis: int, length: int) -> str:
+        """What gives the files their meaning, less what appending changes."""
+        shape = [min(n, length) if i == axis else n for i, n in enumerate(self.array.shape)]
+        starts = self._cut(axis, bisect_left(self.grid.starts[axis], length)).starts
+        packing = [self.array.attrs.get(name) for name in ("scale_factor", "add_offset")]
+        return str([shape, starts, self.array.dtype, self.array.fill_value, packing])
 
     def _listed(self, wanted: Grid) -> Iterable[tuple[str, str]] | None:
         store, path = innermost(self.array.store), self.array.path
@@ -68,7 +75,7 @@ class ZarrFiles:
         starts[axis] = starts[axis][:count]
         return Grid(self.grid.shape, tuple(starts))
 
-    # Checkpoints and bookmarks without stamps hold one of these two digests of a few chunks.
+    # These two look at a few chunks only, and tell another store from one that was copied.
 
     def fingerprint(self) -> str:
         location = str(self.folder or describe(self.array.store_path))

@@ -153,7 +153,9 @@ class ZarrStorage(Storage):
 
     def stamps(self, axis: int, length: int) -> Stamps:
         self._require_visible()
-        return ZarrFiles(self.array, self.folder, self._files).stamps(axis, length)
+        place, version = self.array.store_path, self.array.metadata.zarr_format
+        now = zarr.open_array(place, mode="r", zarr_format=version)  # its metadata may be new too
+        return ZarrFiles(now, self.folder, _grid(now, of_files=True)).stamps(axis, length)
 
     def fingerprint(self) -> str:
         return ZarrFiles(self.array, self.folder, self._files).fingerprint()

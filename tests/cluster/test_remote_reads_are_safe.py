@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import web_server
 import xarray as xr
 import zarr
 from helpers import assert_covariance, assert_exact, assert_same_fit, ocean, planted, stored
@@ -27,6 +28,7 @@ from rigs import (
     small_tasks,
 )
 from web_server import CUT_SHORT, HANG_UP, IGNORE_RANGE
+from zarr.storage import FsspecStore, ObjectStore
 
 import dask_spca as spca
 from dask_spca.table import remote, zarr_storage
@@ -248,6 +250,61 @@ def test_a_truncated_chunk_is_an_error_that_says_where(where, kept, layout, serv
     root = served.url if where == "remote" else tmp_path
     with pytest.raises(OSError, match=f"{root}/{layout}"):
         spca.fit(f"{root}/x.zarr")
+
+
+def test_a_bucket_that_forbids_absent_keys_opens(layout, served, tmp_path):
+    served.on_request = lambda key, _: None if (tmp_path / key).is_file() else 403
+    assert_covariance(spca.covariance(f"{served.url}/x.zarr"), planted(), 1e-12)
+
+
+def test_a_signature_goes_after_each_key(served, tmp_path, monkeypatch):
+    stored(tmp_path / "x.zarr", planted(), (50, 24))
+    paths, answer = [], web_server._Handler.do_GET
+    monkeypatch.setattr(web_server._Handler, "do_GET", lambda h: paths.append(h.path) or answer(h))
+    assert_covariance(spca.covariance(f"{served.url}/x.zarr?sig=a%2Bb"), planted(), 1e-12)
+    assert {path.partition("?")[2] for path in paths} == {"sig=a%2Bb"}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+def test_a_layer_of_an_anndata_comes_from_a_web_server(served, tmp_path):
+    anndata = pytest.importorskip("anndata")
+    anndata.AnnData(planted(), layers={"other": planted(seed=1)}).write_zarr(tmp_path / "x.zarr")
+    found = spca.covariance(f"{served.url}/x.zarr", variables="other")
+    assert_covariance(found, planted(seed=1), 1e-12)
+
+
+def test_a_store_of_obstore_is_read(served, tmp_path):
+    stores = pytest.importorskip("obstore.store")
+    stored(tmp_path / "x.zarr", planted(), (50, 24))
+    web = stores.HTTPStore(f"{served.url}/x.zarr", client_options={"allow_http": True})
+    assert_covariance(spca.covariance(ObjectStore(web, read_only=True)), planted(), 1e-12)
+
+
+def test_a_refusal_by_gcs_is_not_tried_again(served):
+    core, asked = pytest.importorskip("gcsfs.core"), Counter()
+    served.on_request = lambda key, _: asked.update([key]) or 403
+    # The plain file system, which speaks only HTTP and only to this endpoint.
+    system = core.GCSFileSystem("none", token="anon", endpoint_url=served.url, asynchronous=True)
+    store = remote.retrying(FsspecStore(system, read_only=True, path="bucket/x.zarr"))
+    with pytest.raises(OSError, match="your access"):
+        spca.fit(store)
+    assert 0 < max(asked.values()) < remote.ATTEMPTS
+
+
+def test_shards_of_several_sizes_are_read(tmp_path):
+    if not hasattr(zarr.Array, "write_chunk_sizes"):
+        pytest.skip("this zarr has regular grids only")
+    with zarr.config.set({"array.rectilinear_chunks": True}):
+        path = stored(tmp_path / "x.zarr", planted(), (50, 24), shards=[[100, 200], [24]])
+        assert_covariance(spca.covariance(path), planted(), 1e-12)
+
+
+def test_a_chunk_that_is_replaced_on_a_web_server_is_noticed(served, tmp_path):
+    path = stored(tmp_path / "x.zarr", planted(2500), (50, 24), compressors=None)
+    covariance = spca.covariance(f"{served.url}/x.zarr")
+    zarr.open_array(path)[60, 0] = 100
+    with pytest.raises(spca.InputError, match="rewritten"):
+        covariance.catch_up(f"{served.url}/x.zarr")
 
 
 def test_many_requests_are_in_flight(served, tmp_path):

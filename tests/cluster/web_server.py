@@ -45,7 +45,9 @@ class _Handler(BaseHTTPRequestHandler):
         if fault == IGNORE_RANGE:
             del self.headers["Range"]
         span = self._span(path.stat().st_size)
-        self._head(206 if "Range" in self.headers else 200, len(span))
+        stat = path.stat()
+        tag = f'"{stat.st_size}-{stat.st_mtime_ns}"'
+        self._head(206 if "Range" in self.headers else 200, len(span), ETag=tag)
         count = len(span) // 2 if fault == CUT_SHORT else len(span)
         if count and self.command == "GET":
             with path.open("rb") as file:
@@ -62,8 +64,10 @@ class _Handler(BaseHTTPRequestHandler):
             return range(size)[-int(last) :]
         return range(size)[int(first) : int(last) + 1 if last else None]
 
-    def _head(self, status, length):
+    def _head(self, status, length, **headers):
         self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
         self.send_header("Content-Length", str(length))
         self.end_headers()
 

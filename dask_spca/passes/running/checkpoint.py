@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from zipfile import BadZipFile
 import numpy as np
 from dask.utils import format_bytes
 
-from dask_spca._util.files import remove, replaced_atomically, require_known_format
+from dask_spca._util.files import remove_leftovers, replaced_atomically, require_known_format
 from dask_spca._util.packing import digest, flattened, pack, rebuilt
 from dask_spca.errors import InputError
 from dask_spca.passes.planning.costs import Route
@@ -21,11 +22,13 @@ from dask_spca.passes.planning.resources import Resources
 from dask_spca.passes.planning.schedule import Schedule
 from dask_spca.reductions import Moments, Reduction
 from dask_spca.table import Grid
+from dask_spca.table.versions import Version
 
 logger = logging.getLogger("dask_spca")
 
 FORMAT_VERSION = 1
 _MANIFEST = "checkpoint.npz"
+_OUR_FILES = re.compile(r"\..*|checkpoint\.npz|pass-\d+\.npz")
 _MISMATCHES = {
     "source": "for other data, or the data has been rewritten since",
     "shape": "for data of another shape",
@@ -36,41 +39,46 @@ _MISMATCHES = {
 @dataclass(frozen=True)
 class Checkpoint:
     folder: Path
+    data: str  # a digest of what is read. Each file holds it, as two jobs may share the folder
 
     @classmethod
     def open(
-        cls, folder: Path, identity: dict[str, str], plan: Plan, question: str, resources: Resources
+        cls,
+        folder: Path,
+        identity: dict[str, str],
+        version: Version,
+        plan: Plan,
+        solving: str,
+        resources: Resources,
     ) -> tuple["Checkpoint", Plan]:
         """Start one, or resume one together with its plan, whose tasks it counts.
 
-        `question` stands for the solving options, on which only reduced passes depend.
+        `solving` is a digest of the solving options, on which only reduced passes depend.
         """
-        manifest = folder / _MANIFEST
-        for unfinished in folder.glob(".*.npz.new-*"):  # left by a kill during a write
-            remove(unfinished)
+        stamps = [version.of_settled, version.of_rest or version.values]
+        manifest, opened = folder / _MANIFEST, cls(folder, digest([identity, stamps]))
+        remove_leftovers(folder, "*.npz")
         if not manifest.exists():
-            if folder.exists() and (
-                folder.is_file() or any(not p.name.startswith(".") for p in folder.iterdir())
-            ):
+            if folder.is_file() or not all(map(_OUR_FILES.fullmatch, _names_in(folder))):
                 raise InputError(f"{folder} exists and is not a checkpoint. Choose a new folder.")
             folder.mkdir(parents=True, exist_ok=True)
             with replaced_atomically(manifest) as temporary:
-                _write(temporary, {"identity": identity, "plan": plan, "question": question})
-            return cls(folder), plan
+                _write(temporary, {"identity": identity, "plan": plan, "question": solving})
+            return opened, plan
         saved = _read(manifest, "Delete its folder to start again.")
         differs = {key: saved["identity"][key] != identity[key] for key in identity}
-        differs["options"] |= saved["plan"].method == "reduced" and saved["question"] != question
+        differs["options"] |= saved["plan"].method == "reduced" and saved["question"] != solving
         for key in ("shape", "options", "source"):
             if differs[key]:
                 raise InputError(
                     f"The checkpoint {folder} was made {_MISMATCHES[key]}. Delete it to start "
                     "again, or choose another folder."
                 )
-        return cls(folder), _resumed(saved["plan"], plan.schedule, resources, folder)
+        return opened, _resumed(saved["plan"], plan.schedule, resources, folder)
 
     def for_pass(self, number: int, reduction: Reduction[Any], layout: Any) -> "SavedPass":
         path = self.folder / f"pass-{number}.npz"
-        return SavedPass(path, reduction.state, digest([reduction, layout]))
+        return SavedPass(path, reduction.state, digest([self.data, reduction, layout]))
 
 
 class SavedPass:
@@ -88,7 +96,11 @@ class SavedPass:
         saved = _read(self._path, "Delete it to redo that pass.")
         # The first release had no "computes". Its full pass depends only on the manifest.
         if saved.get("computes", self._state is Moments and self._computes) != self._computes:
-            logger.info("The sums in %s are of another pass, and are recomputed", self._path)
+            logger.warning(
+                "The sums in %s are of another pass, or of files that have been written to since, "
+                "and are recomputed.",
+                self._path,
+            )
             return 0, None
         return saved["done"], rebuilt(self._state, flattened(saved["total"]))
 
@@ -107,6 +119,10 @@ class SavedPass:
         if pending := self._pending:
             self._pending = None
             pending.result()
+
+
+def _names_in(folder: Path) -> list[str]:
+    return [path.name for path in folder.glob("*")]
 
 
 def _resumed(saved: Plan, fresh: Schedule, resources: Resources, folder: Path) -> Plan:

@@ -28,6 +28,7 @@ from dask_spca.reductions import Block, Reduction
 from dask_spca.table import Band, Grid, Region, Table
 from dask_spca.table.grid import flat_positions
 from dask_spca.table.storage import Graph
+from dask_spca.table.versions import Version
 
 T = TypeVar("T")
 
@@ -60,6 +61,7 @@ class Runner:
     progress: bool = False
     checkpoint: Checkpoint | None = None
     count: int = 0
+    version: Version | None = None  # which every pass must have read
 
     def run(self, reduction: Reduction[T], columns: Index | None = None) -> T:
         """One pass over the given columns, or all."""
@@ -98,6 +100,8 @@ class Runner:
             bar.close()
             if saved:
                 saved.close()
+        if self.version:
+            self.version.require_same(self.table)
         return reduction.finish(cast(T, total))
 
     def _jobs(self, columns: Index | None) -> list[Job]:
