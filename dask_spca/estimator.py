@@ -79,6 +79,8 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     sample_dims: Any = None
     features: Any = None
     feature_names: Any = None
+    sample_labels: Any = None
+    exclude: Any = None
     missing: str = "raise"
     fill_value: Any = "auto"
     precision: str = "auto"

@@ -1,6 +1,6 @@
 """What all kinds of table share: which columns are the data, and how they are labelled."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,35 +8,63 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from dask_spca._util.arrays import Array
+from dask_spca._util.scratch import Scratch
 from dask_spca._util.text import listing
 from dask_spca.errors import InputError
 from dask_spca.inputs.contents import Contents, Field, Wanted
+from dask_spca.inputs.counters import FIRST_ROWS, require_no_counter
 from dask_spca.labels.storable import Coordinates
 from dask_spca.table import Storage
 
-# The NumPy type that holds a column's numbers, or None if it has something else.
-NumberType = np.dtype[Any] | None
+# The NumPy type that holds a column's numbers, DATES, or None if it has something else.
+ColumnType = np.dtype[Any] | None
+DATES = np.dtype("datetime64[ns]")
+
+_OUR_DIMENSIONS = ("feature", "component")
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The columns of a table that become features."""
+    """The columns of a table that become features, and those that label its rows."""
 
     positions: list[int]
     labels: pd.Index
     dtype: np.dtype[Any]
+    labelling: dict[str, int]  # the positions of the latter, by name
+    trusted: bool  # the user or an earlier fit has listed the features
 
     @classmethod
     def chosen(
-        cls, labels: pd.Index, types: Sequence[NumberType], wanted: Wanted, features: Any
+        cls,
+        labels: pd.Index,
+        types: Sequence[ColumnType],
+        wanted: Wanted,
+        features: Any,
+        elsewhere: Collection[Any] = (),
     ) -> "Columns":
-        """Columns that `variables` or `features` leave out may hold anything."""
+        """Columns that `variables`, `features` or `exclude` leave out may hold anything.
+
+        `elsewhere` names labels that are no columns: an index's levels, or keys in folder names.
+        """
+        names = list(map(str, labels))
+        if not isinstance(wanted.exclude, tuple):
+            raise InputError("For a table, exclude takes a list of the columns' names.")
+        excluded = set(map(str, wanted.exclude))
+        wanted.require_labels([*names, *map(str, elsewhere)], excluded)
+        named = set(wanted.labels)
+        labelling = {
+            name: i
+            for i, (name, kind) in enumerate(zip(names, types, strict=True))
+            if (name in named or kind is DATES) and name not in excluded
+        }
         positions = list(range(len(labels)))
         if wanted.asked:
             by_name: dict[str, list[int]] = {}
-            for position, label in enumerate(labels):
-                by_name.setdefault(str(label), []).append(position)
+            for position, name in enumerate(names):
+                by_name.setdefault(name, []).append(position)
             positions = [i for name in wanted.among(by_name, by_name) for i in by_name[name]]
+        positions = [i for i in positions if names[i] not in excluded and names[i] not in labelling]
         if features is None and len(wanted.earlier_columns):
             features = wanted.earlier_columns
         unusable = list(labels[[i for i in positions if types[i] is None]])
@@ -44,23 +72,63 @@ class Columns:
             _are_labels(features) and set(map(str, unusable)).isdisjoint(map(str, features))
         ):
             raise InputError(
-                f"The column(s) {listing(unusable)} hold text, dates or categories, not numbers. "
-                "Drop them, move them to the index, or list the columns to use in features."
+                f"The column(s) {listing(unusable)} hold text or categories, not numbers. Name "
+                "them in sample_labels to keep them as labels, or in exclude to drop them."
             )
         positions = [i for i in positions if types[i] is not None]
         dtype = np.result_type(np.float32, *{types[i] for i in positions})
-        return cls(positions, labels[positions], dtype)
+        trusted = features is not None or bool(wanted.asked or wanted.earlier)
+        return cls(positions, labels[positions], dtype, labelling, trusted)
 
-    def contents(self, storage: Storage, index: Callable[[], Any] | None = None) -> Contents:
-        """`index` gives the labels of the rows, if they have any."""
+    def contents(
+        self,
+        storage: Storage,
+        rows: Callable[[], tuple[Any, Mapping[str, Any]]],
+        first_rows: Callable[[], Array] | None = None,
+    ) -> Contents:
+        """`rows` gives their index, or None, and their other labels by name.
+
+        `first_rows` stands in for a read of the storage's first rows, where that would be dear.
+        """
+        if not self.trusted and all(shape := storage.grid.shape):
+            box = (slice(0, min(shape[0], FIRST_ROWS)), slice(0, shape[1]))
+            require_no_counter(
+                self.labels, first_rows() if first_rows else storage.read(box, Scratch())
+            )
 
         def coordinates(dims: Collection[str]) -> Coordinates:
             found = index_coordinates("feature", self.labels) if "feature" in dims else {}
-            if index and "sample" in dims:
-                found |= index_coordinates("sample", index())
-            return found
+            return found | (row_coordinates(*rows()) if "sample" in dims else {})
 
-        return Contents([Field(storage, dims=("sample", "feature"))], coordinates)
+        fields = [Field(storage, dims=("sample", "feature"))]
+        return Contents(fields, coordinates, is_table=True)
+
+
+def row_coordinates(index: Any, labels: Mapping[str, Any]) -> Coordinates:
+    """An index that has a name is also a label of that name."""
+    found = {} if index is None else index_coordinates("sample", index)
+    if index is not None and isinstance(index.name, str) and index.name not in _OUR_DIMENSIONS:
+        found[index.name] = found["sample"]
+    for name, values in labels.items():
+        if name in _OUR_DIMENSIONS:
+            raise InputError(f"Scores use the name {name!r} themselves. Rename that label.")
+        found[name] = xr.Variable("sample", _plain(pd.Series(values)))
+    return found
+
+
+def _plain(column: pd.Series) -> Array:
+    """Dates in UTC, numbers, or text. Categories become text, so that they never count as sizes."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    if column.dtype.kind == "M" or holds_dates(column):
+        return np.asarray(pd.to_datetime(column, utc=True).dt.tz_localize(None))
+    if column.dtype.kind in "biufm":
+        return np.asarray(column)
+    return np.asarray(column.astype(str).mask(column.isna(), ""), object)
+
+
+def holds_dates(objects: pd.Series) -> bool:
+    return objects.dtype == object and pd.api.types.infer_dtype(objects) in ("date", "datetime")
 
 
 def index_coordinates(dim: str, index: Any) -> Coordinates:

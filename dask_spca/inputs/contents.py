@@ -38,6 +38,7 @@ class Contents:
     time_dims: Collection[str] = ()
     masks: Any = None  # a DataFrame whose columns can select features
     files: tuple[Path, ...] = ()  # every local file read, other than those of a zarr folder
+    is_table: bool = False  # then the columns that `exclude` names are gone already
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,22 @@ class Wanted:
     earlier: tuple[str | None, ...] = ()
     earlier_columns: Collection[Any] = ()  # its feature labels, if it may have been a table
     earlier_dims: Collection[str] = ()  # its feature dimensions
+    sample_labels: Sequence[Any] = ()
+    mentioned: Sequence[str] = ()  # by other options; these are labels too, if they are columns
+    exclude: Any = ()
+
+    @property
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys([*map(str, self.sample_labels), *self.mentioned]))
+
+    def require_labels(self, names: Collection[str], others: Collection[str] = ()) -> None:
+        """Later data need not have the columns that an earlier result set aside."""
+        unknown = sorted({*map(str, self.sample_labels), *others} - set(names))
+        if unknown and not self.earlier:
+            raise InputError(
+                f"There is no column {listing(unknown)}. Check sample_labels and exclude against "
+                f"{listing(names)}."
+            )
 
     @property
     def names(self) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dask_spca._util.arrays import is_real
+from dask_spca._util.arrays import Mask, is_real
 from dask_spca._util.files import as_place
 from dask_spca._util.text import listing
 from dask_spca.errors import InputError
@@ -79,7 +79,7 @@ def open_source(
         for field in fields
     )
     dtype = np.dtype(np.float32 if narrow and options.precision == "auto" else np.float64)
-    mask = None if options.features is None else selection(labels, options.features, found.masks)
+    mask = _selected(labels, found, options, like is None)
     table = Table(parts, dtype, None if mask is None or mask.all() else np.flatnonzero(mask))
     place = as_place(data)
 
@@ -102,10 +102,31 @@ def open_source(
 
 
 def _wanted(options: ReadOptions, like: Labels | None) -> Wanted:
+    wanted = Wanted(
+        options.variables,
+        sample_labels=options.sample_labels or (),
+        exclude=() if options.exclude is None else options.exclude,
+    )
     if like is None:
-        return Wanted(options.variables)
+        return wanted
     columns = like.coords["feature"].values if "feature" in like.coords else ()
-    return Wanted(options.variables, like.names, columns, {d for g in like.grids for d in g.dims})
+    dims = {dim for grid in like.grids for dim in grid.dims}
+    return replace(wanted, earlier=like.names, earlier_columns=columns, earlier_dims=dims)
+
+
+def _selected(labels: Labels, found: Contents, options: ReadOptions, first: bool) -> Mask | None:
+    """After the `first` read, the earlier result or covariance knows what was excluded."""
+    mask = None if options.features is None else selection(labels, options.features, found.masks)
+    if options.exclude is None or found.is_table or not first:
+        return mask
+    exclude = list(options.exclude) if isinstance(options.exclude, tuple) else options.exclude
+    try:
+        kept = ~selection(labels, exclude, found.masks)
+    except InputError as error:
+        raise InputError(f"exclude is given as features is, and: {error}") from None
+    if not (mask := kept if mask is None else kept & mask).any():
+        raise InputError("exclude leaves no feature. Check it against features.")
+    return mask
 
 
 def _list_name(files: Sequence[Path]) -> str | None:

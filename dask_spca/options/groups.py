@@ -24,6 +24,10 @@ class OpenOptions(Options):
         None, NAMES, "The dimensions of samples, by name or position; else time, or the first"
     )
     feature_names: Any = option(None, kinds.LABELS, "Names for an unlabelled matrix's columns")
+    sample_labels: str | Sequence[str] | None = option(
+        None, NAMES, "Columns of a table or of `obs` that label the rows; dates always do"
+    )
+    exclude: Any = option(None, kinds.EXCLUSION, "Columns or features to drop, given as `features`")
     missing: Literal["raise", "mean", "drop_features"] = option(
         "raise",
         choice("raise", "mean", "drop_features"),
@@ -44,7 +48,12 @@ class OpenOptions(Options):
     def lasting(self) -> dict[str, Any]:
         """What later reads of like data inherit. Credentials are never among it."""
         is_nan = self.fill_value != self.fill_value  # JSON has no NaN, which masks nothing anyway
-        return {
+        by_name = isinstance(self.exclude, tuple)  # only then may it concern a table's columns
+        of_tables = {
+            "sample_labels": self.sample_labels,
+            "exclude": self.exclude if by_name else None,
+        }
+        return {name: value for name, value in of_tables.items() if value} | {
             "sample_dims": self.sample_dims,
             "missing": self.missing,
             "fill_value": None if is_nan else self.fill_value,

@@ -135,6 +135,19 @@ def _selection(words: list[str]) -> Any:
 SELECTION = Kind(flag=_WORDS, from_flag=_selection)
 
 
+def _exclusion(name: str, value: Any) -> Any:
+    """Names become a tuple. A mask or a dict is checked against the data."""
+    if isinstance(value, Mapping | slice) or getattr(value, "ndim", 1) > 1:
+        return value
+    items = tuple(map(plain, value if is_list(value) else [value]))
+    if not items:
+        return None
+    return items if all(type(item) in (str, int, float) for item in items) else value
+
+
+EXCLUSION = Kind(_exclusion, _WORDS, _selection)
+
+
 def _checked_fill(name: str, value: Any) -> Any:
     value = plain(value)
     if not (isinstance(value, Real | None) or (isinstance(value, str) and value == "auto")):

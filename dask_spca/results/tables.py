@@ -49,6 +49,10 @@ def write_scores(scores: xr.DataArray, file: Path, suffix: str) -> None:
         for name, label in scores.coords.items()
         if label.dims and set(label.dims) <= set(dims)
     }
+    if (index := labels.get("sample")) is not None and any(
+        name != "sample" and label.equals(index) for name, label in labels.items()
+    ):
+        del labels["sample"]  # it repeats a label that has the user's own name
     if taken := labels.keys() & set(names):
         raise InputError(f"The scores' column {listing(taken)} is also a label. Rename that label.")
     columns = _columns({name: label.values.ravel() for name, label in labels.items()}, suffix)

@@ -18,6 +18,7 @@ from dask_spca.inputs import Source, open_source
 from dask_spca.inputs.source import bad_feature_error
 from dask_spca.labels import Labels
 from dask_spca.labels.alignment import positions
+from dask_spca.labels.storable import Coordinates
 from dask_spca.options import OpenOptions, ReadOptions, TransformOptions, takes
 from dask_spca.passes.planning.planner import plan_scores
 from dask_spca.passes.planning.resources import Resources
@@ -26,6 +27,8 @@ from dask_spca.reductions.centring import fill_gaps, shifted
 from dask_spca.results.result import Result, analysed_units
 from dask_spca.table import Band, Box, Grid, Table
 from dask_spca.table.grid import box_shape, within
+
+_INHERITED = ("missing", "fill_value", "sample_labels", "exclude", "csv_options")
 
 
 @takes(TransformOptions)
@@ -98,9 +101,22 @@ def transform(result: Any, data: Any, **options: Any) -> xr.DataArray:
     attrs = {"long_name": "score"} | (
         {"units": units} if (units := analysed_units(fitted.labels, fitted.options)) else {}
     )
-    coords = {**source.sample_coordinates(), "component": fitted.dataset["component"].variable}
+    coords = {
+        **_dated(source.sample_coordinates()),
+        "component": fitted.dataset["component"].variable,
+    }
     scores = xr.DataArray(values, coords, (*source.sample_dims, "component"), "scores", attrs)
     return _as_indices(scores, fitted) if read.unit_variance else scores
+
+
+def _dated(coords: Coordinates) -> Coordinates:
+    """The rows of a table that has dates, and no other index than a count, go by the dates."""
+    dates = [v for v in coords.values() if v.dims == ("sample",) and v.dtype.kind == "M"]
+    index = coords.get("sample")
+    counted = index is None or (
+        index.dtype.kind == "i" and np.array_equal(index, np.arange(len(index)))
+    )
+    return coords | {"sample": dates[0]} if dates and counted else coords
 
 
 def _as_indices(scores: xr.DataArray, fitted: Result) -> xr.DataArray:
@@ -117,7 +133,7 @@ def _is_one_sample(data: xr.DataArray | xr.Dataset, labels: Labels) -> bool:
 def _open_like(
     fitted: Result, data: Any, options: dict[str, Any]
 ) -> tuple[Source, TransformOptions]:
-    inherited = {key: fitted.options[key] for key in ("missing", "fill_value")}
+    inherited = {key: fitted.options[key] for key in _INHERITED if key in fitted.options}
     if fitted.labels.grids[0].anonymous:  # otherwise the features' dimensions tell
         inherited["sample_dims"] = fitted.options["sample_dims"]
     if "features" in options:
