@@ -100,3 +100,60 @@ WIDE = {
     "sst.mnmean": lambda: _field("sst.mnmean", "sst"),
     "associated_press": lambda: _counts("associated_press"),
 }
+
+
+def _by_class(values, classes):
+    return values[np.argsort(classes, kind="stable")]
+
+
+def _classed(name, values, classes):
+    arrays = np.load(real(f"{name}.npz"))
+    return _by_class(arrays[values], arrays[classes])
+
+
+def _all_fashion_mnist():
+    def read(kind, offset):
+        file = FASHION_MNIST.with_name(f"train-{kind}-ubyte.gz")
+        return np.frombuffer(gzip.decompress(file.read_bytes()), np.uint8, offset=offset)
+
+    return _by_class(read("images-idx3", 16).reshape(-1, 784), read("labels-idx1", 8))
+
+
+def _pbmc_by_type():
+    import h5py
+
+    with h5py.File(real("singlecell/10x_pbmc68k_reduced.h5ad")) as file:
+        return _by_class(file["X"][:], file["obs"]["bulk_labels"])
+
+
+def _celltypist():
+    import anndata
+
+    values = anndata.read_h5ad(real("singlecell/celltypist_sample_csr.h5ad")).X.toarray()
+    return values[:, values.any(axis=0)]
+
+
+def _cells():
+    import zarr
+
+    return np.log1p(zarr.open_array(real("zarr/10x-10k-subset.zarr/X"), mode="r")[...])
+
+
+# Rows are sorted by class where there are classes, and by time otherwise: the worst for a scout.
+SORTED = {
+    "Fashion-MNIST": _all_fashion_mnist,
+    "20news": AGAINST_PEERS["20news"],
+    "10x-10k-subset": _cells,
+    "pbmc": _pbmc_by_type,
+    "celltypist": _celltypist,
+    "micromass": lambda: _classed("benchmarks/micromass", "X", "species"),
+    "genotypes": lambda: _classed("genes/genotypes", "G", "y"),
+    "colon": lambda: np.log(_classed("genes/colon", "X", "y")),
+    "lymphoma": lambda: _classed("genes/lymphoma", "X", "y"),
+    "sp500": lambda: np.load(real("finance/sp500_2003_2008.npz"))["X"],
+    "A1B": AGAINST_PEERS["A1B"],
+    "tos": lambda: _field("tos_O1_2001-2002", "tos"),
+    "bcsd": lambda: _field("bcsd_obs_1999", "pr"),
+    "ERA5land": lambda: _field("ERA5land_Rwanda_20160101", "t2m"),
+    **{name: WIDE[name] for name in ("ostia_monthly", "sst.mnmean", "associated_press")},
+}
