@@ -136,7 +136,7 @@ def plan(data: Any, **options: Any) -> Plan:
     32
     """
     asked = FitOptions.given_to("plan", options)
-    return plan_for(open_source(data, asked), asked, asked.method, asked.count)
+    return plan_for(open_source(data, asked), asked, asked.method, [asked])
 
 
 def _fit(data: Any, options: FitOptions, budgets: Any) -> xr.Dataset:
@@ -190,8 +190,8 @@ def _read_and_solve(
             "direction(s). Lower n_components."
         )
     solving = [request.fits, request.weights, request.scaling.center, request.scaling.standardize]
-    count *= len(request.fits)
-    with planned(source, version, options, options.method, count, solving) as (runner, chosen):
+    fits = request.fits
+    with planned(source, version, options, options.method, fits, solving) as (runner, chosen):
         if chosen.method == "reduced":
             return solve_by_passes(request, runner, chosen, options.missing)
         return solve_moments(

@@ -1,7 +1,7 @@
 """From a source and users' options to a planned pass that is ready to run."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from dask_spca._util.files import require_apart
 from dask_spca._util.packing import digest
 from dask_spca.inputs import Source
-from dask_spca.options import CovarianceOptions, Method
+from dask_spca.options import CovarianceOptions, Method, SolverOptions
 from dask_spca.passes.planning.demands import Workload
 from dask_spca.passes.planning.plan import Plan
 from dask_spca.passes.planning.planner import make_plan
@@ -24,10 +24,10 @@ def plan_for(
     source: Source,
     options: CovarianceOptions,
     method: Method,
-    n_components: int = 1,
+    fits: Sequence[SolverOptions] = (),
     resources: Resources | None = None,
 ) -> Plan:
-    work = Workload(source.table, options.missing, n_components, options.checkpoint is not None)
+    work = Workload(source.table, options.missing, fits, options.checkpoint is not None)
     return make_plan(work, resources or Resources.active(options.memory_bytes), method)
 
 
@@ -37,12 +37,12 @@ def planned(
     version: Version,
     options: CovarianceOptions,
     method: Method,
-    n_components: int = 1,
+    fits: Sequence[SolverOptions] = (),
     solving: Any = None,
 ) -> Iterator[tuple[Runner, Plan]]:
     """A runner and its plan. Within the context, bad values are reported by their labels."""
     resources = Resources.active(options.memory_bytes)
-    plan = plan_for(source, options, method, n_components, resources)
+    plan = plan_for(source, options, method, fits, resources)
     checkpoint = None
     if options.checkpoint is not None:
         folder = Path(options.checkpoint).expanduser().absolute()

@@ -1,9 +1,11 @@
 """The time and the memory that each route's passes need, besides their blocks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from dask_spca._util.arrays import Index
+from dask_spca.options import SolverOptions
 from dask_spca.passes.planning.blocks import density, stored_bytes
 from dask_spca.passes.planning.costs import Costs, Route
 from dask_spca.passes.planning.plan import USUAL_PASSES
@@ -26,10 +28,14 @@ class Workload:
 
     table: Table
     missing: Missing
-    n_components: int
+    fits: Sequence[SolverOptions]  # none for a covariance alone
     durable: bool  # it writes checkpoints
     sea: Index | None = None  # the only columns that can be complete, if a sample has shown them
     n_covariates: int = 0
+
+    @property
+    def n_components(self) -> int:
+        return sum(options.count for options in self.fits)
 
     @property
     def width(self) -> int:

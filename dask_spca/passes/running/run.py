@@ -26,7 +26,7 @@ from dask_spca.passes.running.locally import run_locally
 from dask_spca.passes.running.on_cluster import run_on_cluster, stop_if_cancelled
 from dask_spca.reductions import Block, Reduction
 from dask_spca.table import Band, Grid, Region, Table
-from dask_spca.table.grid import flat_positions
+from dask_spca.table.grid import Box, flat_positions
 from dask_spca.table.storage import Graph
 from dask_spca.table.versions import Version
 
@@ -37,7 +37,7 @@ T = TypeVar("T")
 class Job:
     """The blocks of one task: some boxes of samples, crossed with some bands of columns."""
 
-    samples: Grid
+    samples: Grid | Sequence[Box]
     boxes: range
     bands: tuple[Band, ...]
 
@@ -62,12 +62,17 @@ class Runner:
     checkpoint: Checkpoint | None = None
     count: int = 0
     version: Version | None = None  # which every pass must have read
+    scouted: int = 0  # those of `count` that were scouts
 
-    def run(self, reduction: Reduction[T], columns: Index | None = None) -> T:
-        """One pass over the given columns, or all."""
+    def run(
+        self, reduction: Reduction[T], columns: Index | None = None, boxes: Sequence[Box] = ()
+    ) -> T:
+        """One pass over the given columns, or all. A scout reads only some `boxes` of samples."""
         self.count += 1
-        jobs = self._jobs(columns)
-        layout = (columns, self.schedule.samples, [len(job) for job in jobs])
+        self.scouted += bool(boxes)
+        jobs = self._scouting(boxes) if boxes else self._jobs(columns)
+        where = [[(span.start, span.stop) for span in box] for box in boxes]
+        layout = (columns, where or self.schedule.samples, [len(job) for job in jobs])
         saved = self.checkpoint and self.checkpoint.for_pass(self.count, reduction, layout)
         done, total = saved.load() if saved else (0, None)
         token = uuid.uuid4().hex
@@ -75,7 +80,7 @@ class Runner:
         bar = tqdm(
             total=int(blocks[-1]),
             initial=int(blocks[done]),
-            desc=f"pass {self.count}",
+            desc="scout" if boxes else f"pass {self.count - self.scouted}",
             unit="block",
             disable=not self.progress,
             leave=False,
@@ -112,8 +117,12 @@ class Runner:
         bands = tuple(self.table.bands(width, columns))
         return [Job(samples, range(1), bands[slice(*span)]) for span in self._shares(len(bands))]
 
-    def _shares(self, n_blocks: int) -> Iterator[tuple[int, int]]:
-        n_tasks = max(1, min(self.schedule.n_tasks, n_blocks))
+    def _scouting(self, boxes: Sequence[Box]) -> list[Job]:
+        shares = self._shares(len(boxes), self.schedule.concurrency * self.resources.processes)
+        return [Job(boxes, range(*span), (self.table.band(),)) for span in shares]
+
+    def _shares(self, n_blocks: int, most: int = 0) -> Iterator[tuple[int, int]]:
+        n_tasks = max(1, min(self.schedule.n_tasks, n_blocks, most or n_blocks))
         return pairwise(-(-i * n_blocks // n_tasks) for i in range(n_tasks + 1))
 
     def _tasks(
@@ -157,7 +166,7 @@ def _fold(
 ) -> T:
     def blocks() -> Iterator[Block]:
         for (box, band), values in zip(job, _read(table.connect(threads), job), strict=True):
-            yield Block(values, flat_positions(box, job.samples.shape), band.columns)
+            yield Block(values, flat_positions(box, table.samples.shape), band.columns)
             after_block()
 
     with blas_threads(threads):
