@@ -42,6 +42,12 @@ def _limit_files(root: Path) -> Iterator[Path]:
 _libraries = cache(ThreadpoolController)
 
 
+def blas_thread_count() -> int:
+    """The threads that BLAS may use now."""
+    libraries = _libraries().select(user_api="blas").info()
+    return min((one["num_threads"] or 1 for one in libraries), default=1)
+
+
 @contextmanager
 def _lowered(threads: int) -> Iterator[None]:
     """Never raises a limit, so OMP_NUM_THREADS and the user's own limits hold."""

@@ -1,13 +1,12 @@
 """Joins moments or passes to the solver, applying `center`, `standardize` and `weights`."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 
 from dask_spca._util.arrays import Floats, Index
-from dask_spca._util.machine import blas_threads
+from dask_spca._util.machine import blas_thread_count, blas_threads
 from dask_spca.errors import InputError
 from dask_spca.fitting.cross_products import CrossProducts, first_pass, load
 from dask_spca.labels import Labels
@@ -23,17 +22,14 @@ from dask_spca.solver import (
     Dense,
     Factored,
     Operator,
-    leading_eigenvalues,
     plus_outer,
-    solve,
-    solve_path,
+    solve_beside_pca,
     solve_reduced,
 )
 
 # A feature of weight 0 is scaled to this size. Its square underflows, so it has no variance and is
 # never selected, yet its covariance with the scores can still be read off the products.
 _NO_WEIGHT = 2.0**-600
-_SOLVED_ON_ONE_THREAD = 2048  # features
 
 
 @dataclass(frozen=True)
@@ -142,9 +138,9 @@ def solve_moments(request: Request, moments: Moments, precision: str, n_passes: 
     columns = moments.columns
     moments.remove_covariates(float(np.finfo(precision).eps))
     features = Features.of(request, moments.means, columns, moments.scatter.diagonal())
-    operator = Dense(moments.scatter, features.scatter_scale)
-    # The solver's products are small, and BLAS threads only wait for each other on those.
-    with blas_threads(1) if len(columns) <= _SOLVED_ON_ONE_THREAD else nullcontext():
+    # BLAS rounds differently on more threads, so the operator shares out large products itself.
+    operator = Dense(moments.scatter, features.scatter_scale, blas_thread_count())
+    with blas_threads(1):
         solved = _solve_exactly(request, features, operator, precision)
     return Solution(features, *solved, "covariance", n_passes)
 
@@ -154,12 +150,10 @@ def _solve_exactly(
 ) -> tuple[list[Components], list[Floats], Floats]:
     if features.uncentred is not None:
         operator = plus_outer(operator, features.uncentred)
-    eps, (first, *others) = float(np.finfo(precision).eps), request.fits
-    fits = (
-        solve_path(operator, list(request.fits), eps) if others else [solve(operator, first, eps)]
+    fits, eigenvalues = solve_beside_pca(
+        operator, list(request.fits), float(np.finfo(precision).eps)
     )
-    products = [operator.product(fit.loadings) for fit in fits]
-    return fits, products, leading_eigenvalues(operator, first.count, eps)
+    return fits, [operator.product(fit.loadings) for fit in fits], eigenvalues
 
 
 def solve_by_passes(

@@ -1,6 +1,7 @@
 """What is left of the covariance once the scores found so far are regressed out."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -42,13 +43,18 @@ class Remainder:
         free = self.free & (vector == 0) if disjoint else self.free
         return Remainder(self.base, self.rounding, scores, removed, free)
 
+    @cached_property
+    def left(self) -> Floats:
+        """The variance that each feature has left."""
+        return np.asarray(self.base.diagonal - np.einsum("ij,ij->j", self.removed, self.removed))
+
     def usable(self) -> Mask:
         """The features that the next component may use: none if only rounding is left.
 
         A feature has variance left if that exceeds its own rounding plus what it inherits from the
         scores. One with none left is still usable if its rounding is far below what others have.
         """
-        left = self.base.diagonal - np.einsum("ij,ij->j", self.removed, self.removed)
+        left = self.left
         inherited = ((self.scores * self.rounding) @ self.scores.T) @ self.removed
         noise = self.rounding + np.einsum("ij,ij->j", inherited, self.removed)
         real = self.free & (left > noise)

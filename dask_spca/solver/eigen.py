@@ -10,6 +10,8 @@ from dask_spca.solver.operators import Factored, Operator, blocks, gram
 from dask_spca.solver.selection import unit
 from dask_spca.solver.settings import Status
 
+_MAX_STEPS = 1000
+
 
 class Eigenpairs(NamedTuple):
     """Eigenvalues from the largest down, and a unit row for each."""
@@ -26,10 +28,23 @@ def leading_eigenvalues(operator: Operator, k: int, eps: float) -> Floats:
     elif operator.size <= max(tuning.SMALL, 12 * k):
         values = np.linalg.eigvalsh(operator.submatrix(np.arange(operator.size)))[::-1]
     else:
-        # A block as wide as `k` finds every copy of a repeated eigenvalue.
-        start = np.random.default_rng(0).standard_normal((max(k, 4), operator.size))
-        values = lanczos(operator, start, k, tol=max(8 * eps, 1e-8), max_iter=1000).values
+        values = _many_eigenvalues(operator, k, tol=max(8 * eps, 1e-8))
     return np.pad(np.maximum(values[:k], 0), (0, max(0, k - len(values))))
+
+
+def _many_eigenvalues(operator: Operator, k: int, tol: float) -> Floats:
+    start: Floats = np.random.default_rng(0).standard_normal((max(k, 4), operator.size))
+    width = max(tuning.LANCZOS_WIDTH, k // 4)
+    if k > width and operator.stored:
+        rough, vectors, _ = lanczos(operator.rough, start[:width], k, tol, _MAX_STEPS, floor=1e-10)
+        # A block finds only as many copies of a repeated eigenvalue as it is wide.
+        crowded = rough[width - 1 :] >= rough[: 1 - width] * (1 - 4 * np.sqrt(tol))
+        if len(rough) == k and not crowded.any():
+            if rough[-1] > tuning.ROUGH_RANGE * rough[0]:
+                # The error of a Rayleigh quotient is the square of its vector's.
+                return np.linalg.eigvalsh(vectors @ operator.apply(vectors).T)[::-1]
+            start = vectors
+    return lanczos(operator, start, k, tol, _MAX_STEPS).values
 
 
 def leading_pairs(operator: Operator, start: Floats, tol: float, max_iter: int) -> Eigenpairs:
@@ -46,9 +61,14 @@ def descending_eigh(matrix: Floats) -> tuple[Floats, Floats]:
     return values[::-1], np.ascontiguousarray(vectors.T[::-1])
 
 
-def lanczos(operator: Operator, start: Floats, k: int, tol: float, max_iter: int) -> Eigenpairs:
-    """Grow a Krylov space from the rows of `start` until its best `k` pairs settle."""
-    width = len(start)
+def lanczos(
+    operator: Operator, start: Floats, k: int, tol: float, max_iter: int, floor: float = 1e-15
+) -> Eigenpairs:
+    """Grow a Krylov space from the rows of `start` until its best `k` pairs settle.
+
+    An error below `floor` times the largest eigenvalue is always allowed.
+    """
+    width = max(len(start), k)
     capacity = max(4 * width, min(tuning.MAX_BASIS, tuning.MAX_BASIS_ENTRIES // operator.size))
     basis, projected = np.empty((capacity, operator.size)), np.zeros((capacity, capacity))
     block, used, next_check = _new_directions(unit(start), basis[:0]), 0, 1
@@ -61,12 +81,13 @@ def lanczos(operator: Operator, start: Floats, k: int, tol: float, max_iter: int
         lengths = np.sqrt(np.vecdot(product, product))[:, None]
         block = _new_directions(residual / np.where(lengths > 0, lengths, 1), basis[:used])
         full = used + len(block) > capacity
-        if n_iter < min(next_check, max_iter) and len(block) and not full:
+        early = n_iter < next_check or used < k
+        if early and n_iter < max_iter and len(block) and not full:
             continue
         next_check = n_iter + 1 + n_iter // 6
         values, mix = descending_eigh(projected[:used, :used])
         errors = np.vecdot(mix[:k, new] @ (residual @ residual.T), mix[:k, new])
-        settled = not len(block) or _settled(values, errors, width, tol)
+        settled = not len(block) or _settled(values, errors, width, tol, floor)
         if settled or n_iter == max_iter:
             break
         if full:
@@ -76,10 +97,12 @@ def lanczos(operator: Operator, start: Floats, k: int, tol: float, max_iter: int
     return Eigenpairs(values[:k], mix[:k] @ basis[:used], Status(n_iter, settled))
 
 
-def _settled(values: Floats, squared_residuals: Floats, width: int, tol: float) -> bool:
+def _settled(
+    values: Floats, squared_residuals: Floats, width: int, tol: float, floor: float
+) -> bool:
     """An eigenvalue's error is its squared residual over its gap to those outside the block."""
     wanted = values[: len(squared_residuals)]
-    allowed = np.maximum(tol * wanted, 1e-15 * values[0])
+    allowed = np.maximum(tol * wanted, floor * values[0])
     gap = wanted - values[width] if len(values) > 2 * width else 0
     return bool((squared_residuals <= allowed * np.maximum(gap, allowed)).all())
 

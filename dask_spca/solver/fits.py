@@ -1,7 +1,13 @@
 """Whole fits and paths, on an operator that is held in memory."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+
+from dask_spca._util.arrays import Floats
+from dask_spca._util.machine import blas_threads
 from dask_spca.options import SolverOptions
 from dask_spca.solver import tuning
+from dask_spca.solver.eigen import leading_eigenvalues
 from dask_spca.solver.objective import Components
 from dask_spca.solver.operators import Operator
 from dask_spca.solver.search.adjusted import AdjustedVariance
@@ -11,6 +17,20 @@ from dask_spca.solver.settings import Settings
 def solve(operator: Operator, options: SolverOptions, eps: float) -> Components:
     """The sparse components of `operator`, whose entries come from products of precision `eps`."""
     return solve_path(operator, [options], eps)[0]
+
+
+def solve_beside_pca(
+    operator: Operator, budgets: list[SolverOptions], eps: float
+) -> tuple[list[Components], Floats]:
+    """The fits, and the eigenvalues to compare them with, which a second thread finds meanwhile."""
+
+    def eigenvalues() -> Floats:
+        with blas_threads(1) if operator.threads else nullcontext():
+            return leading_eigenvalues(operator, budgets[0].count, eps)
+
+    with ThreadPoolExecutor(1) as beside:
+        found = beside.submit(eigenvalues)
+        return solve_path(operator, budgets, eps), found.result()
 
 
 def solve_path(operator: Operator, budgets: list[SolverOptions], eps: float) -> list[Components]:

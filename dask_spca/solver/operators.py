@@ -5,11 +5,14 @@ Inside the solver a vector is a row, so that sorting and selecting run along con
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse
 
 from dask_spca._util.arrays import Floats, Index, Mask
+from dask_spca._util.machine import blas_threads
 from dask_spca.solver import tuning
 from dask_spca.solver.settings import FLOAT64_SLACK, rank_tolerance
 
@@ -36,7 +39,7 @@ def gram(factor: Floats) -> Floats:
     return total
 
 
-def _times(vectors: Floats, matrix: Floats) -> Floats:
+def _times(vectors: Floats, matrix: Floats, threads: int | None = None) -> Floats:
     """`vectors @ matrix` in the matrix's precision, reading only the rows needed if that pays."""
     # In entries read: a sparse product has a set-up, and a dense one shares its reads.
     saving = matrix.size * (0.4 + len(vectors) / 14) - 1e5
@@ -45,7 +48,16 @@ def _times(vectors: Floats, matrix: Floats) -> Floats:
         row_starts = np.searchsorted(flat, width * np.arange(len(vectors) + 1))
         parts = vectors.take(flat).astype(matrix.dtype), flat % width, row_starts
         return np.asarray(scipy.sparse.csr_array(parts, shape=vectors.shape) @ matrix)
-    return vectors.astype(matrix.dtype, copy=False) @ matrix
+    vectors = vectors.astype(matrix.dtype, copy=False)
+    if threads is None or matrix.size < 4 * tuning.PANEL:
+        return vectors @ matrix
+
+    def times(columns: slice) -> Floats:
+        with blas_threads(1):
+            return vectors @ matrix[:, columns]
+
+    with ThreadPoolExecutor(threads) as pool:
+        return np.hstack([*pool.map(times, blocks(matrix.shape[1], len(matrix), tuning.PANEL))])
 
 
 class Operator(ABC):
@@ -53,6 +65,8 @@ class Operator(ABC):
 
     diagonal: Floats
     explicit_limit: int  # the largest submatrix worth forming
+    threads: int | None = None  # for large products, in place of BLAS's own
+    stored = False  # whether the entries are read from memory, not computed
 
     @property
     def size(self) -> int:
@@ -71,6 +85,15 @@ class Operator(ABC):
     def narrow(self, index: Index) -> "Operator":
         """S over the features `index`, without forming the submatrix."""
         return _Window(self, index)
+
+    @cached_property
+    def rough(self) -> "Operator":
+        return Rough(self)
+
+    def worth_roughening(self, size: int, variance: float) -> bool:
+        """Whether a `Rough` copy of `size` features is faster, and resolves this `variance`."""
+        resolved = variance > tuning.ROUGH_RANGE * self.diagonal.max()
+        return bool(self.stored and size > tuning.DENSE_COPY and resolved)
 
     def rounding(self, eps: float) -> Floats:
         """For each feature, the variance that rounding could account for."""
@@ -100,7 +123,10 @@ class Operator(ABC):
 class Dense(Operator):
     """`diag(scale) @ matrix @ diag(scale)`. The matrix is only ever read."""
 
-    def __init__(self, matrix: Floats, scale: Floats) -> None:
+    stored = True
+
+    def __init__(self, matrix: Floats, scale: Floats, threads: int | None = None) -> None:
+        self.threads = threads
         self.matrix = np.ascontiguousarray(matrix.T if matrix.flags.f_contiguous else matrix)
         self.scale = np.asarray(scale, dtype=np.float64)
         self.diagonal = matrix.diagonal() * self.scale**2
@@ -110,7 +136,7 @@ class Dense(Operator):
         return self.size * min(n_nonzero, self.size / tuning.BLAS_SPEEDUP)
 
     def apply(self, vectors: Floats) -> Floats:
-        result = _times(vectors * self.scale, self.matrix)
+        result = _times(vectors * self.scale, self.matrix, self.threads)
         result *= self.scale
         return result
 
@@ -158,6 +184,7 @@ class _Derived(Operator):
 
     def __init__(self, base: Operator, diagonal: Floats) -> None:
         self.base, self.diagonal, self.explicit_limit = base, diagonal, base.explicit_limit
+        self.stored, self.threads = base.stored, base.threads
 
     def work(self, n_nonzero: int) -> float:
         return self.base.work(n_nonzero)
@@ -181,6 +208,26 @@ class _Window(_Derived):
 
     def submatrix(self, index: Index) -> Floats:
         return self.base.submatrix(self.index[index])
+
+
+class Rough(_Derived):
+    """A base whose products come from a float32 copy, which is faster to read."""
+
+    def __init__(self, base: Operator) -> None:
+        super().__init__(base, base.diagonal)
+        self._unit = np.float64(base.diagonal.max())
+        self._matrix = np.empty((self.size, self.size), np.float32)
+        for rows in blocks(self.size, self.size):
+            np.divide(base.rows(np.arange(self.size)[rows]), self._unit, out=self._matrix[rows])
+
+    def apply(self, vectors: Floats) -> Floats:
+        return np.asarray(_times(vectors, self._matrix, self.threads) * self._unit)
+
+    def rows(self, index: Index) -> Floats:
+        return self.base.rows(index)
+
+    def submatrix(self, index: Index) -> Floats:
+        return self.base.submatrix(index)
 
 
 class Updated(_Derived):

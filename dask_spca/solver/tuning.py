@@ -4,13 +4,26 @@ Work is counted in entries read from memory. A pair such as `STARTS` is the fewe
 make; between them the number is its `_RATE` over the square root of one step's work.
 """
 
+from typing import NamedTuple
+
+
+class Pace(NamedTuple):
+    """An ascent's momentum, and what a success and a failure multiply its stride by."""
+
+    momentum: float
+    growth: float
+    cut: float
+
+
 # Operators
 SMALL = 200  # up to this many features, a plain matrix is faster than any structure
 DENSE_COPY, FACTORED_COPY = 600, 1500  # the largest submatrices that soon repay their forming
 CACHED = 1 << 17  # entries of a temporary that stays in cache
+PANEL = 1 << 22  # entries that one thread multiplies by at a time
 BLAS_SPEEDUP = 16  # a batched dense product shares each read among about this many vectors
 SELECTION_WORK = 15  # choosing a vector's largest entries costs as much as this many reads of it
 MAX_BASIS, MAX_BASIS_ENTRIES = 320, 1 << 24  # Lanczos restarts here, to bound its memory
+LANCZOS_WIDTH = 16  # a narrower block needs fewer products, but shares each read less
 MAX_GRAM = 400  # up to this rank, a factor's Gram matrix gives eigenvalues sooner than Lanczos
 
 # Starts
@@ -19,6 +32,7 @@ LATER_EFFORT = 0.5  # the first component matters most, and refinement corrects 
 START_RATE, STARTS = 16000, (2, 128)  # keeps the race about as long as the rest of a search
 SCAN_WORK, SCAN_HITS = (1e6, 7e7), 10  # within this work, scan until any support is met ten times
 DIRECTIONS, DIRECTION_STEPS = 8, 3  # rough eigenvectors are enough to start from
+AGE, WAVE_AGE = 6, 12  # the components after which directions are found anew
 FEW_FEATURES, RANDOM_STARTS = 32, 16  # so few columns are too few starts, so random ones join
 SAME_START, SAME_SCORE, SAME_SOLUTION = 0.95, 0.9, 0.97  # closer ones end at the same optimum
 
@@ -30,9 +44,25 @@ ENTRANTS, LEAVERS = 40, 6  # good swaps are between the strongest outsiders and 
 NEARBY = 2  # a penalised step clings to its count, so counts this near are searched too
 ROUGH_TOL, ROUGH_EFFORT = 1e-6, 0.25  # enough to settle a support, where a refit or a pass follows
 
+# Many components
+MANY, WAVE_SIZE = 24, 10  # components and non-zeros from which a search for each gains nothing
+SEARCHED_ALONE = 3  # the first components decide most, so each still gets its own search
+MANY_EFFORT = 0.3  # a restart moves every component, and among many some always lose
+WAVE_ALIKE = 0.8  # of two finalists this close, a wave can take only one
+WAVE_STARTS, WAVE_STEPS, WAVE_FINALISTS = 48, 6, 16  # more of any gains under 0.05%
+WAVE_KEPT = 0.93  # a finalist that has lost more to earlier components has a better form
+WAVE_RANGE = 0.7  # one this far below its race's winner may have rivals that the race dropped
+WAVE_CARRIED = 0.3  # one that keeps this much is still a good start
+LEAST_CURVATURE = 0.1  # damps the steps of features that hold most of a score
+MAX_ROUGH = 4096  # features; beyond this, waves read too little of a float32 copy to repay it
+FLOAT32_TOL = 3e-7  # smaller gains on that copy are rounding
+ROUGH_RANGE = 1e-3  # float32 resolves components down to this share of the largest variance
+
 # Components together
-MOMENTUM = 0.6  # more overshoots whenever a support changes
-STRIDE_GROWTH, SHORTEST_STRIDE = 1.15, 1e-4  # slow growth, since a failed step is wasted
+BRISK = Pace(momentum=0.6, growth=1.15, cut=0.5)  # more momentum overshoots as a support changes
+STEADY = Pace(momentum=0.85, growth=1.03, cut=0.7)  # a failed step loses a long climb its momentum
+LONG_CLIMB = 400  # non-zeros in all; with more, an ascent takes hundreds of steps
+SHORTEST_STRIDE = 1e-4
 RESTART_RATE, RESTARTS = 5000, (0, 32)  # a large problem gains too little from any
 OVERLONG_STRIDES, MIXING = (3.0, 8.0, 1.8, 20.0), 0.75  # far enough to leave a local optimum
 HEAT_STEPS, FINALISTS = 4, 5  # a few steps show which restarts are promising

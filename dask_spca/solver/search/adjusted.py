@@ -2,18 +2,21 @@
 
 from dataclasses import replace
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
 from dask_spca._util.arrays import Floats, Index, Mask
 from dask_spca.options import SolverOptions
 from dask_spca.solver import tuning
+from dask_spca.solver.deflation import Remainder
 from dask_spca.solver.objective import Components, Objective
 from dask_spca.solver.operators import Operator
 from dask_spca.solver.search.power import Penalty
 from dask_spca.solver.search.refinement import Limits, refine
 from dask_spca.solver.search.single import Candidate, Search
 from dask_spca.solver.search.starts import Starts
+from dask_spca.solver.search.waves import wave
 from dask_spca.solver.selection import first_largest, oriented, ranking, unit, without_rounding
 from dask_spca.solver.settings import TINY, Settings
 from dask_spca.solver.variance import adjusted_variance
@@ -25,6 +28,12 @@ class AdjustedVariance(Objective):
     @cached_property
     def starts(self) -> Starts:
         return Starts.of(self.operator, self.settings)
+
+    def _for_waves(self, remainder: Remainder, usable: Mask) -> Operator:
+        size, most = self.operator.size, remainder.left.max(where=usable, initial=0)
+        if size <= tuning.MAX_ROUGH and self.operator.worth_roughening(size, most):
+            remainder = replace(remainder, base=self.operator.rough)
+        return remainder.operator(usable)
 
     def added(self, loadings: Floats) -> Floats:
         return adjusted_variance(self.operator, loadings)
@@ -41,7 +50,8 @@ class AdjustedVariance(Objective):
         others = _recombined(operator, parts, limits, settings)
         if warm is not None and self.added(warm).sum() > self.added(loadings).sum():
             loadings, limits = warm, self._limits(options, usable | (warm != 0))
-        loadings, refined = refine(operator, np.vstack([loadings[None], others]), limits, settings)
+        starts = np.vstack([loadings[None], others])
+        loadings, refined = refine(operator, starts, limits, settings)
         return self.finished(loadings, [status & refined for status in statuses])
 
     def climb(self, options: SolverOptions, warm: Floats, effort: float) -> Components:
@@ -63,18 +73,28 @@ class AdjustedVariance(Objective):
         remainder, starts = self.whole, self.starts
         found: list[Candidate] = []
         masks = []
-        for j in range(options.count):
+        while (j := len(found)) < options.count:
             if not (usable := remainder.usable()).any():
                 raise remainder.exhausted(options.count)
-            operator = remainder.operator(usable)
-            starts = starts.renewed(operator, settings)
-            hints = np.empty((0, operator.size)) if warm is None else warm[j : j + 1] * usable
+            in_waves = _many(options, len(self.whole.free)) and j >= tuning.SEARCHED_ALONE
+            operator = (
+                self._for_waves(remainder, usable) if in_waves else remainder.operator(usable)
+            )
+            starts = starts.renewed(operator, settings, tuning.WAVE_AGE if in_waves else tuning.AGE)
+            hints = (
+                [] if warm is None else [*warm[j : j + (tuning.WAVE_FINALISTS if in_waves else 1)]]
+            )
+            hints += found[-1].runners_up if in_waves else ()
             effort = settings.relaxed(effort=tuning.LATER_EFFORT if j else 1)
-            search = Search(operator, starts, effort, unit(hints[hints.any(axis=1)]))
-            found.append(best := self._next(search, options, [f.vector for f in found]))
+            search = Search(operator, starts, effort, _within(hints, usable))
+            if in_waves:
+                size, run = next(groupby(options.sizes(operator.size)[j:]))
+                found += wave(search, size, len(list(run)))
+            else:
+                found.append(self._next(search, options, [f.vector for f in found]))
             # Refinement may hand over a feature that an earlier disjoint component took.
-            masks.append(usable | (self.whole.free & ~remainder.free))
-            if j + 1 < options.count:
+            masks += [usable | (self.whole.free & ~remainder.free)] * (len(found) - j)
+            for best in found[j:] if len(found) < options.count else ():
                 remainder = remainder.without(best.vector, options.disjoint)
                 starts = starts.without(best.vector, float(remainder.removed[-1] @ best.vector))
         return found, np.array(masks)
@@ -94,6 +114,18 @@ class AdjustedVariance(Objective):
         return replace(best, vector=without_rounding(best.vector, operator.diagonal, variance))
 
 
+def _within(vectors: list[Floats], usable: Mask) -> Floats:
+    """What the vectors have among the `usable` features, as unit rows."""
+    rows = np.reshape(vectors, (len(vectors), len(usable))) * usable
+    return unit(rows[rows.any(axis=1)])
+
+
+def _many(options: SolverOptions, n_features: int) -> bool:
+    """Whether the components are many, and joint refinement will make up for a quick search."""
+    refined = options.count >= tuning.MANY and options.n_nonzero is not None and options.refine
+    return refined and min(options.sizes(n_features)) >= tuning.WAVE_SIZE
+
+
 def _recombined(
     operator: Operator, parts: list[Floats], limits: Limits, settings: Settings
 ) -> Floats:
@@ -110,8 +142,9 @@ def _recombined(
     if settings.constraint.disjoint or not (fits[0, 0] and fits.any(axis=1).all()):
         return np.empty((0, k, operator.size))
     picks, totals = _completions(vectors @ operator.apply(vectors).T, fits, settings.tie)
+    handicap = tuning.HANDICAP if k < tuning.MANY else 0
     order = ranking(1 / totals, settings.tie)
-    order = order[(order != 0) & (totals[order] > (1 - tuning.HANDICAP) * totals[0])]
+    order = order[(order != 0) & (totals[order] > (1 - handicap) * totals[0])]
     work = k * operator.step_work(int(limits.sizes.mean()))
     count = settings.afford(tuning.RECOMBINED_RATE / np.sqrt(work), *tuning.RECOMBINED)
     return np.asarray(vectors[picks[order[:count]]])

@@ -176,8 +176,12 @@ def _overshoot(operator: Operator, rule: Rule, now: Iterates, settings: Settings
     """
     own = np.where(now.f != 0, operator.diagonal, now.variance[:, None]).min(axis=1, keepdims=True)
     shifted = now._replace(product=now.product - tuning.OVERSHOOT * own * now.f)
-    after = step(operator, rule, shifted, settings)
-    worse = after.lam >= now.lam * (1 - settings.tie)
+    return better(step(operator, rule, shifted, settings), now, settings.tie)
+
+
+def better(after: Iterates, now: Iterates, tie: float) -> Iterates:
+    """`after`, with each row that is no cheaper than in `now` put back."""
+    worse = after.lam >= now.lam * (1 - tie)
     for new, old in zip(after, now, strict=True):
         new[worse] = old[worse]
     return after

@@ -7,10 +7,10 @@ import numpy as np
 
 from dask_spca._util.arrays import Floats, Index, Mask
 from dask_spca.solver import tuning
-from dask_spca.solver.operators import Operator, embed
+from dask_spca.solver.operators import Operator, Rough, embed
 from dask_spca.solver.selection import first_largest, largest, oriented, unit, varied
 from dask_spca.solver.settings import ROUGH_TIE, TINY, Settings, Status
-from dask_spca.solver.variance import decorrelate
+from dask_spca.solver.variance import adjusted_variance, decorrelate
 
 
 @dataclass(frozen=True)
@@ -20,9 +20,11 @@ class Limits:
     sizes: Index
     usable: Mask
 
-    def impose(self, wanted: Floats, held: Floats, settings: Settings) -> Floats:
+    def impose(
+        self, wanted: Floats, held: Floats, settings: Settings, weight: Floats | float = 1
+    ) -> Floats:
         """The nearest loadings to `wanted` within the limits. `held` are the present loadings."""
-        sizes = settings.constraint.strength(wanted) * self.usable
+        sizes = settings.constraint.strength(wanted) * (self.usable * weight)
         if not settings.constraint.disjoint:
             return unit(wanted * largest(sizes, self.sizes, settings.tie))
         kept = np.broadcast_to(held, wanted.shape) != 0
@@ -58,23 +60,41 @@ def ascend(
     """Step every solution uphill. A stride grows while it succeeds and is halved when it fails."""
     steps = min(steps, settings.max_iter)
     stride = np.ones(len(now.total))
+    pace = tuning.STEADY if limits.sizes.sum() >= tuning.LONG_CLIMB else tuning.BRISK
     ahead, was_level = now.loadings, False
+    curvature = _curvature(operator, now.loadings[0])
+    weight = np.sqrt(curvature)
     for n_iter in range(1, steps + 1):
-        wanted = ahead + stride[:, None, None] * now.uphill
-        trial = Solutions.at(operator, limits.impose(wanted, now.loadings, settings))
+        wanted = ahead + stride[:, None, None] * now.uphill / curvature
+        trial = Solutions.at(operator, limits.impose(wanted, now.loadings, settings, weight))
         gain = trial.total / (now.total + trial.total) * 2 - 1
         failed = gain <= 0
         for new, old in zip(trial, now, strict=True):
             new[failed] = old[failed]
         # Momentum carries on within a support only, since a dropped entry would overshoot zero.
         move = (trial.loadings - now.loadings) * np.logical_and(trial.loadings, now.loadings)
-        now, ahead = trial, trial.loadings + tuning.MOMENTUM * move
-        stride *= np.where(failed, 0.5, tuning.STRIDE_GROWTH)
+        now, ahead = trial, trial.loadings + pace.momentum * move
+        stride *= np.where(failed, pace.cut, pace.growth)
         level = ((np.abs(gain) <= settings.tol / 2) | (stride < tuning.SHORTEST_STRIDE)).all()
         if level and was_level:
             return now, Status(n_iter)
         was_level = bool(level)
     return now, Status(steps, converged=False)
+
+
+def _curvature(operator: Operator, loadings: Floats) -> Floats:
+    """How fast the total bends along each loading, relative to that of a feature with no variance.
+
+    A feature's unexplained variance pulls on itself, so it can take a longer step. A few
+    components gain nothing by that, since their searches have already tried swaps.
+    """
+    if len(loadings) < tuning.MANY:
+        return np.ones(1)
+    product = operator.apply(loadings)
+    adjusted, unmix = decorrelate(loadings @ product.T)
+    scale = np.where(adjusted > 0, adjusted, np.inf)[:, None]
+    left = operator.diagonal - ((unmix @ product) ** 2 / scale).sum(axis=0)
+    return np.asarray(np.clip(1 - left / scale, tuning.LEAST_CURVATURE, 1))
 
 
 def refine(
@@ -85,14 +105,19 @@ def refine(
     `starts` is a batch of solutions within the limits, with components as rows.
     """
     loadings, others = starts[0], starts[1:]
+    if len(loadings) >= tuning.MANY:
+        settings = settings.relaxed(effort=tuning.MANY_EFFORT)
     for _ in range(tuning.MAX_ROUNDS):
         now = Solutions.at(operator, oriented(loadings, settings.tie)[None])
         pool = _pool(now, others, limits, settings)
-        local, within = operator.restrict(pool), replace(limits, usable=limits.usable[:, pool])
+        within = replace(limits, usable=limits.usable[:, pool])
         here = Solutions(now.loadings.take(pool, -1), now.total, now.uphill.take(pool, -1))
-        leader, lead = _race(local, here, others[..., pool], within, settings)
-        summit, status = ascend(local, leader, within, settings, settings.max_iter)
+        local, near = _local(operator, pool, loadings, settings)
+        leader, lead = _race(local, here, others[..., pool], within, near)
+        summit, status = ascend(local, leader, within, near, settings.max_iter)
         loadings, others = embed(summit.loadings[0], pool, operator.size), others[:0]
+        rough = isinstance(local, Rough)
+        del local  # so that two copies are never held
         if lead > tuning.RUGGED:
             continue
         if len(pool) == operator.size or summit.total[0] <= now.total[0] * (
@@ -102,7 +127,23 @@ def refine(
         if np.array_equal(loadings != 0, now.loadings[0] != 0):
             break
         settings = settings.relaxed(effort=tuning.REPEAT_EFFORT)
-    return loadings, status
+    if not rough:
+        return loadings, status
+    ends = Solutions.at(operator, np.stack([starts[0], loadings]))
+    best = ends.take(first_largest(ends.total, 0)[None])
+    summit, last = ascend(operator, best, limits, settings, settings.max_iter)
+    return summit.loadings[0], status & last
+
+
+def _local(
+    operator: Operator, pool: Index, loadings: Floats, settings: Settings
+) -> tuple[Operator, Settings]:
+    """The fastest form of the operator on `pool`, and the tolerance that it allows."""
+    long = len(loadings) > 1 and np.count_nonzero(loadings) >= tuning.LONG_CLIMB
+    if long and operator.worth_roughening(len(pool), adjusted_variance(operator, loadings).min()):
+        local = operator.rough if len(pool) == operator.size else Rough(operator.narrow(pool))
+        return local, settings.relaxed(tol=tuning.FLOAT32_TOL)
+    return operator.restrict(pool), settings
 
 
 def _pool(now: Solutions, others: Floats, limits: Limits, settings: Settings) -> Index:

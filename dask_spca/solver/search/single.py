@@ -24,7 +24,7 @@ from dask_spca.solver.search.power import (
 from dask_spca.solver.search.refinement import Limits, refine
 from dask_spca.solver.search.starts import Starts, ladder
 from dask_spca.solver.search.swaps import swap_search
-from dask_spca.solver.selection import ranking, unit
+from dask_spca.solver.selection import first_largest, ranking, unit
 from dask_spca.solver.settings import Settings, Status
 
 # An eigenvalue this accurate leaves about its square root as the error of the vector.
@@ -54,9 +54,13 @@ class Search:
         if n_nonzero >= np.count_nonzero(self.operator.diagonal > 0):
             return self.unlimited()
         rule, count = Count(n_nonzero), self._affordable(n_nonzero)
-        field = evaluate(self.operator, rule, self._starts(n_nonzero, count, self.hints))
-        finish = self._by_swaps if n_nonzero <= tuning.MAX_SWAP_SIZE else self._by_ascent
+        field = evaluate(self.operator, rule, self.cut_starts(n_nonzero, count, self.hints))
         runners_up = uncorrelated(field, min(count, tuning.RUNNERS_UP), self.settings.tie)
+        if n_nonzero == 1:
+            best = first_largest(self.operator.diagonal, self.settings.tie)
+            vector = embed(np.ones(1), best[None], self.operator.size)
+            return Candidate(vector, Status(), tuple(runners_up))
+        finish = self._by_swaps if n_nonzero <= tuning.MAX_SWAP_SIZE else self._by_ascent
         return replace(finish(rule, field), runners_up=tuple(runners_up))
 
     def with_penalty(self, rule: Penalty) -> Candidate:
@@ -64,7 +68,7 @@ class Search:
         if rule.l0 == rule.l1 == 0:
             return self.unlimited()
         sizes = [int(size) for size in ladder(self.operator.size, 3)]
-        each = [self._starts(n, max(1, self._affordable(n) // 4), self.hints[:0]) for n in sizes]
+        each = [self.cut_starts(n, max(1, self._affordable(n) // 4), self.hints[:0]) for n in sizes]
         field = evaluate(self.operator, rule, np.vstack([self.hints, *each]))
         best, status = best_of(self.operator, rule, field, self.settings)
         searched: set[int] = set()
@@ -109,7 +113,7 @@ class Search:
         operator, settings = self.operator, self.settings
         if not settings.constraint.any_sign:
             rule = Count(operator.size)
-            starts = self._starts(operator.size, self._affordable(operator.size), self.hints)
+            starts = self.cut_starts(operator.size, self._affordable(operator.size), self.hints)
             return self._refit(*best_of(operator, rule, evaluate(operator, rule, starts), settings))
         # The random part covers directions that the starts missed altogether.
         noise = unit(settings.rng.standard_normal(operator.size))
@@ -125,7 +129,7 @@ class Search:
         cheap = tuning.START_RATE / np.sqrt(self.operator.step_work(n_nonzero))
         return self.settings.afford(min(distinct, cheap), *tuning.STARTS)
 
-    def _starts(self, n_nonzero: int, count: int, hints: Floats) -> Floats:
+    def cut_starts(self, n_nonzero: int, count: int, hints: Floats) -> Floats:
         """Hints, promising columns and leading directions, cut to `n_nonzero` entries."""
         columns = self.starts.columns(self.operator, n_nonzero, count)
         leading = self.starts.leading(self.operator, min(1 + count // 6, 4), self.settings)

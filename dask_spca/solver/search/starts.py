@@ -28,6 +28,8 @@ class _Scan:
     def neighbours(self, n_nonzero: int) -> Floats:
         """For each of `features`, the variance that its best companions add, over its own."""
         operator = self.operator
+        if n_nonzero == 1:
+            return np.zeros(len(self.features))
         least, most = np.divide(tuning.SCAN_WORK, max(float(operator.size), operator.work(1)))
         wanted = np.clip(tuning.SCAN_HITS * operator.size / n_nonzero, least, most)
         count = self.settings.afford(wanted, 16, operator.size)
@@ -63,9 +65,9 @@ class Starts:
         directions = self.directions - np.outer(share, share @ self.directions)
         return replace(self, directions=directions, age=self.age + 1)
 
-    def renewed(self, operator: Operator, settings: Settings) -> "Starts":
-        """The same with new directions, if the components so far may have used up the old."""
-        if self.age < tuning.DIRECTIONS - 2:
+    def renewed(self, operator: Operator, settings: Settings, age: int) -> "Starts":
+        """The same with new directions, if `age` components may have used up the old."""
+        if self.age < age:
             return self
         return replace(self, directions=_directions(operator, settings), age=0)
 
