@@ -16,6 +16,7 @@ from dask_spca._util.extras import require
 from dask_spca._util.files import as_place
 from dask_spca.errors import InputError
 from dask_spca.inputs.from_frames import is_frame
+from dask_spca.inputs.several import is_several
 from dask_spca.labels import Labels
 from dask_spca.options import (
     CovarianceOptions,
@@ -210,11 +211,15 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _checked(self, X: Any, reset: bool, least_samples: int = 1, finite: bool = False) -> Any:
         """Plain arrays get scikit-learn's checks, which would load or unlabel anything else."""
-        labelled = xr.DataArray | xr.Dataset | Covariance
+        labelled = xr.DataArray | xr.Dataset | xr.DataTree | Covariance
         special = (zarr.Array, zarr.Group, Store, np.ma.MaskedArray)
         if isinstance(X, (labelled, *special)) or is_dask_collection(X) or hasattr(X, "obs_names"):
             return X
-        if is_frame(X) or as_place(X[0] if isinstance(X, list | tuple) and X else X):
+        if (
+            is_frame(X)
+            or is_several(X)
+            or as_place(X[0] if isinstance(X, list | tuple) and X else X)
+        ):
             return X
         array = check_array(
             X,

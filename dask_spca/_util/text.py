@@ -1,8 +1,10 @@
 """Makes users' text safe to show."""
 
 import math
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 _SHOWN_CHOICES = 30
@@ -18,6 +20,12 @@ def listing(names: Iterable[Any]) -> str:
     names = list(names)
     more = f" and {len(names) - _SHOWN_CHOICES} more" if len(names) > _SHOWN_CHOICES else ""
     return ", ".join(map(repr, names[:_SHOWN_CHOICES])) + more
+
+
+def short_names(paths: Sequence[Path]) -> list[str]:
+    """Absolute paths without the folders that they share."""
+    shared = os.path.commonpath([path.parent for path in paths])
+    return [path.relative_to(shared).as_posix() for path in paths]
 
 
 def percent(share: float, decimals: int = 1) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 import xarray as xr
 
 from dask_spca import api
+from dask_spca._util.files import require_apart
 from dask_spca._util.text import listing, printable
 from dask_spca.cli.demo import PATCHES, write_demo_store
 from dask_spca.cli.outputs import (
@@ -23,6 +24,7 @@ from dask_spca.cli.outputs import (
 )
 from dask_spca.cli.report import print_result
 from dask_spca.errors import InputError
+from dask_spca.inputs.cell_areas import area_weights, place_and_variable
 from dask_spca.options import FitOptions
 from dask_spca.options.kinds import require_choice
 from dask_spca.passes.running.local_cluster import local_cluster
@@ -51,7 +53,24 @@ def run(command: str, arguments: Arguments) -> None:
         warnings.showwarning = lambda message, *_: print(
             f"dask-spca: warning: {printable(message)}", file=sys.stderr
         )
+        if "weights" in arguments:
+            outputs = [arguments[role] for role in ("output", "table", "plot") if role in arguments]
+            arguments["weights"] = _with_areas(arguments["weights"], outputs)
         _COMMANDS[command](arguments)
+
+
+def _with_areas(weights: Any, outputs: list[str]) -> Any:
+    """Reads the files of cell areas among the weights."""
+    if isinstance(weights, dict):
+        return {name: _with_areas(own, outputs) for name, own in weights.items()}
+    if not isinstance(weights, str) or weights == "coslat":
+        return weights
+    for output in outputs:
+        require_apart(Path(output).expanduser(), [place_and_variable(weights)[0]])
+    try:
+        return area_weights(weights)
+    except FileNotFoundError as error:
+        raise InputError(f"--weights takes coslat or a file of cell areas. {error}") from None
 
 
 def _fit(arguments: Arguments) -> None:

@@ -28,6 +28,7 @@ class Field:
     zeros_became_nan: bool = False
     unmasked_fills: tuple[Any, ...] = ()  # of zarr arrays that a lazy expression reads as they are
     causes: tuple[str, ...] = ()  # in words, the rules for missing values that a reader applied
+    coordinates: Coordinates | None = None  # if the other fields may have different ones
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Contents:
     # The coordinates that span only the given dimensions. Those of samples can be long.
     coordinates: Callable[[Collection[str]], Coordinates] = lambda dims: {}
     time_dims: Collection[str] = ()
+    member_dims: Collection[str] = ()  # of an ensemble, whose members are samples by default
     masks: Any = None  # a DataFrame whose columns can select features
     files: tuple[Path, ...] = ()  # every local file read, other than those of a zarr folder
     is_table: bool = False  # then the columns that `exclude` names are gone already
@@ -52,6 +54,7 @@ class Wanted:
     sample_labels: Sequence[Any] = ()
     mentioned: Sequence[str] = ()  # by other options; these are labels too, if they are columns
     exclude: Any = ()
+    for_scores: bool = False
 
     @property
     def labels(self) -> list[str]:

@@ -11,7 +11,7 @@ import zarr
 
 from dask_spca._util.extras import require
 from dask_spca.errors import InputError
-from dask_spca.inputs.columns import index_coordinates
+from dask_spca.inputs.columns import index_coordinates, row_coordinates
 from dask_spca.inputs.contents import Contents, Field, Wanted
 from dask_spca.inputs.from_arrays import any_array
 from dask_spca.labels.storable import Coordinates
@@ -19,6 +19,10 @@ from dask_spca.table import Decoding
 from dask_spca.table.absent_chunks import SparseIndices, SparsePointers, ZeroFilledVariable
 from dask_spca.table.file_storage import naming_damage
 from dask_spca.table.sparse_storage import CompressedStorage
+
+
+def is_anndata(data: Any) -> bool:
+    return hasattr(data, "obs_names") and hasattr(data, "layers")
 
 
 def is_anndata_group(group: zarr.Group) -> bool:
@@ -34,7 +38,12 @@ def from_anndata(adata: Any, wanted: Wanted) -> Contents:
     if values is None:
         raise InputError("This AnnData has no X. Set variables to 'raw' or to a layer's name.")
     var = _in_memory(matrices[name].var)
-    return _found(_matrix(getattr(values, "group", values)), name, var, lambda: adata.obs_names)
+    return annotated(
+        _matrix(getattr(values, "group", values)),
+        name,
+        var,
+        cell_labels(lambda: _in_memory(adata.obs), wanted),
+    )
 
 
 def from_h5ad(path: Path, wanted: Wanted) -> Contents:
@@ -42,11 +51,11 @@ def from_h5ad(path: Path, wanted: Wanted) -> Contents:
     with h5py.File(path, "r") as file:
         found = from_anndata_group(file, wanted)
 
-    def obs_names() -> Any:
+    def obs() -> Any:
         with naming_damage(path), h5py.File(path, "r") as file:
-            return _table(file["obs"]).index
+            return _table(file["obs"])
 
-    return _found(found.fields[0], found.fields[0].name, found.masks, obs_names)
+    return annotated(found.fields[0], found.fields[0].name, found.masks, cell_labels(obs, wanted))
 
 
 def from_anndata_group(group: Any, wanted: Wanted) -> Contents:
@@ -56,8 +65,11 @@ def from_anndata_group(group: Any, wanted: Wanted) -> Contents:
     places |= {name: (f"layers/{name}", "var") for name in group.get("layers", default=())}
     name = _chosen([name for name, (matrix, _) in places.items() if matrix in group], wanted)
     matrix, var = places[name]
-    return _found(
-        _matrix(group[matrix]), name, _table(group[var]), lambda: _table(group["obs"]).index
+    return annotated(
+        _matrix(group[matrix]),
+        name,
+        _table(group[var]),
+        cell_labels(lambda: _table(group["obs"]), wanted),
     )
 
 
@@ -68,10 +80,24 @@ def _chosen(names: list[str], wanted: Wanted) -> str:
     return name
 
 
-def _found(field: Field, name: str | None, var: Any, obs_names: Callable[[], Any]) -> Contents:
+def cell_labels(obs: Callable[[], Any], wanted: Wanted) -> Callable[[], Coordinates]:
+    """The cells' names, and the `obs` columns that options name."""
+    if wanted.sample_labels:
+        wanted.require_labels(list(obs()))
+
+    def coordinates() -> Coordinates:
+        table = obs()
+        return row_coordinates(table.index, {k: table[k] for k in wanted.labels if k in table})
+
+    return coordinates
+
+
+def annotated(
+    field: Field, name: str | None, var: Any, rows: Callable[[], Coordinates]
+) -> Contents:
     def coordinates(dims: Collection[str]) -> Coordinates:
         found = index_coordinates("feature", var.index) if "feature" in dims else {}
-        return found | (index_coordinates("sample", obs_names()) if "sample" in dims else {})
+        return found | (rows() if "sample" in dims else {})
 
     return Contents([replace(field, name=name, dims=("sample", "feature"))], coordinates, masks=var)
 

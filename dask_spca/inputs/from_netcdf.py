@@ -16,6 +16,8 @@ from dask_spca.inputs import cf, from_xarray, joining, stored_values
 from dask_spca.inputs.contents import Contents, Field, Wanted
 from dask_spca.inputs.from_arrays import any_array
 from dask_spca.inputs.netcdf_files import require_whole
+from dask_spca.inputs.own_grids import side_by_side
+from dask_spca.options import ReadOptions
 from dask_spca.table import InMemory
 from dask_spca.table.file_storage import file_fingerprint, naming_damage
 
@@ -29,27 +31,43 @@ _DECODERS = (
 )
 
 
-def from_netcdf(paths: list[Path], wanted: Wanted, fill_value: Any) -> Contents:
+def from_netcdf(paths: list[Path], wanted: Wanted, options: ReadOptions) -> Contents:
+    fill_value = options.fill_value
     require("netCDF4", "netcdf", "Reading netCDF")
     opened = [_open(path, wanted, fill_value) for path in paths]
     choices = dict.fromkeys(name for data in opened for name in from_xarray.candidates(data))
     names = wanted.among(dict.fromkeys(str(k) for data in opened for k in data.variables), choices)
-    # A file without the variables, as in a folder with one variable per file, has no part here.
-    files = {
-        path: data
-        for path, data in zip(paths, opened, strict=True)
-        if not data.variables.keys().isdisjoint(names)
+    files = dict(zip(paths, opened, strict=True))
+    fields = {name: _made_lazy(name, files, fill_value) for name in names}
+    # A folder may have one variable per file, and each its own grid.
+    holders = {
+        name: tuple(path for path in paths if name in files[path].variables) for name in names
     }
-    fields = [_made_lazy(name, files, fill_value) for name in names]
-    whole, time_dims = joining.joined(files, names, wanted.earlier_dims)
+    wholes = {
+        held: joining.joined(
+            {path: files[path] for path in held},
+            [name for name in names if holders[name] == held],
+            wanted,
+            options.sample_dims,
+        )
+        for held in dict.fromkeys(holders.values())
+    }
+    if len(wholes) == 1:
+        return _contents(fields, *wholes.values())
+    return side_by_side([_contents({n: fields[n]}, wholes[holders[n]]) for n in names])
+
+
+def _contents(fields: Mapping[str, Field], joined: joining.Joined) -> Contents:
+    whole = joined.whole
     found = from_xarray.labelled(
         [
             replace(field, storage=any_array(whole[name].data).storage, dims=_dims(whole[name]))
-            for name, field in zip(names, fields, strict=True)
+            for name, field in fields.items()
         ],
         whole,
     )
-    return replace(found, time_dims=[*found.time_dims, *time_dims])
+    time_dims = [*found.time_dims, *joined.time_dims]
+    return replace(found, time_dims=time_dims, member_dims=joined.member_dims)
 
 
 def _made_lazy(name: str, files: dict[Path, xr.Dataset], fill_value: Any) -> Field:
@@ -100,11 +118,11 @@ def _open(path: Path, wanted: Wanted, fill_value: Any) -> xr.Dataset:
         root = _decoded(xr.open_dataset(path, **options), wanted, fill_value)
         if any("/" in name for name in wanted.names) or not from_xarray.candidates(root):
             groups = xr.open_groups(path, **options).items()
-            return _flattened({k: _decoded(v, wanted, fill_value) for k, v in groups}, wanted)
+            return flattened({k: _decoded(v, wanted, fill_value) for k, v in groups}, wanted)
     return root
 
 
-def _flattened(groups: Mapping[str, xr.Dataset], wanted: Wanted) -> xr.Dataset:
+def flattened(groups: Mapping[str, xr.Dataset], wanted: Wanted) -> xr.Dataset:
     """The wanted variables under their paths, with the coordinates of their group and above."""
     places = {
         f"{group}/{name}".lstrip("/"): (group, name)
@@ -120,7 +138,7 @@ def _flattened(groups: Mapping[str, xr.Dataset], wanted: Wanted) -> xr.Dataset:
         group, name = places[key]
         array = groups[group][name]
         for above in Path(group).parents:
-            coords = groups[above.as_posix()].coords.variables.items()
+            coords = groups.get(above.as_posix(), xr.Dataset()).coords.variables.items()
             array = array.assign_coords(
                 {
                     k: v

@@ -1,6 +1,8 @@
 """Joins the datasets of several netCDF files, if they are parts of one whole."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,42 +12,88 @@ import xarray as xr
 
 from dask_spca.errors import InputError
 from dask_spca.inputs import cf
+from dask_spca.inputs.contents import Wanted
 from dask_spca.inputs.from_xarray import calendar_of, is_time
+from dask_spca.inputs.members import Members, members
 from dask_spca.labels.rounding import agree, comparable
 from dask_spca.labels.units import same_units
 
 _DURATIONS = ("seconds", "minutes", "hours", "days")
 _GREGORIAN = (None, "standard", "gregorian", "proleptic_gregorian")
+_PARTS = (
+    "They need one grid and distinct times. If each is a member of an ensemble, set sample_dims "
+    "to ['member', 'time']."
+)
+_MEMBERS = "Members of an ensemble need one grid and the same times."
 _EXACTLY: dict[str, Any] = {"compat": "override", "join": "exact", "combine_attrs": "override"}
 
 
-def joined(
-    files: Mapping[Path, xr.Dataset], names: list[str], feature_dims: Collection[str]
-) -> tuple[xr.Dataset, list[str]]:
-    """The variables of all files, and the dimension that a time coordinate ordered, if one did.
+@dataclass(frozen=True)
+class Joined:
+    whole: xr.Dataset
+    time_dims: Sequence[str] = ()  # one that an auxiliary time ordered
+    member_dims: Sequence[str] = ()  # one that was made for the members of an ensemble
 
-    `feature_dims` are those of an earlier input, if there was one.
-    """
+
+def joined(
+    files: Mapping[Path, xr.Dataset], names: list[str], wanted: Wanted, sample_dims: Any
+) -> Joined:
+    """Variables that all the files hold."""
+    earlier = wanted.earlier_dims
+    ways = [partial(_by_coordinates, files, names, earlier)]
+    if ensemble := members(files, sample_dims or ()):  # though runs may also follow each other
+        ways.insert(0, partial(_by_member, ensemble, names, earlier))
+    elif wanted.for_scores and (ensemble := members(files, ["member"])):  # none counts twice here
+        ways.append(partial(_by_member, ensemble, names, earlier))
+    errors = []
+    for way in ways:
+        try:
+            return way()
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _by_member(ensemble: Members, names: list[str], feature_dims: Collection[str]) -> Joined:
+    runs = [_by_coordinates(files, names, feature_dims) for files in ensemble.files.values()]
+    paths = [path for files in ensemble.files.values() for path in files]
+    parts = [_only(run.whole, names).drop_vars(ensemble.dim, errors="ignore") for run in runs]
+    parts = [_on_grid_of(parts[0], part) for part in parts]
+    dim = ensemble.dim
+    try:
+        whole = xr.concat(parts, dim, data_vars="all", coords="minimal", **_EXACTLY)
+    except (ValueError, TypeError):
+        raise _misfit(paths, "the members differ in their times or grids", _MEMBERS) from None
+    whole = whole.assign_coords({dim: list(ensemble.files)})
+    for name in names:
+        if conflict := _conflict(whole[name], [part[name] for part in parts]):
+            raise _misfit(paths, conflict, _MEMBERS)
+    return Joined(whole, runs[0].time_dims, [dim])
+
+
+def _by_coordinates(
+    files: Mapping[Path, xr.Dataset], names: list[str], feature_dims: Collection[str]
+) -> Joined:
     first, *others = files.values()
-    is_one_sample = all(set(first[n].dims) <= set(feature_dims) for n in names if n in first)
+    is_one_sample = all(set(first[name].dims) <= set(feature_dims) for name in names)
     if not others and not is_one_sample:
-        return first, []
+        return Joined(first)
     parts = _in_one_calendar({path: _only(data, names) for path, data in files.items()})
     try:
         whole, parts, time_dims = _combined([_on_grid_of(parts[0], part) for part in parts])
     except (ValueError, TypeError) as error:
         raise _misfit(files, error) from None
     for name in names:
-        if conflict := _conflict(whole[name], [part[name] for part in parts if name in part]):
+        if conflict := _conflict(whole[name], [part[name] for part in parts]):
             raise _misfit(files, conflict)
-    return whole, time_dims
+    return Joined(whole, time_dims)
 
 
 def _only(data: xr.Dataset, names: list[str]) -> xr.Dataset:
     """The variables, with any time as a coordinate, whether they name it or not."""
     times = [k for k, v in data.data_vars.items() if v.ndim < 2 and is_time(v.variable)]
     data = data.set_coords([name for name in times if name not in names])
-    return data[[name for name in names if name in data]]
+    return data[names]
 
 
 def _in_one_calendar(files: Mapping[Path, xr.Dataset]) -> list[xr.Dataset]:
@@ -117,10 +165,9 @@ def _combined(parts: list[xr.Dataset]) -> tuple[xr.Dataset, list[xr.Dataset], li
         parts = [_with_time_dimension(part, name) for part in parts]
     elif name and not any(key in parts[0].indexes for key in varying):
         return _by_auxiliary_time(parts, name)
-    if times and not varying and len(parts) > len({tuple(part.data_vars) for part in parts}):
-        first = parts[0].indexes
-        if all(first[dim].equals(part.indexes.get(dim)) for part in parts for dim in first):
-            raise ValueError("some hold one variable for the same times")
+    first = parts[0].indexes
+    if len(parts) > 1 and all(first[d].equals(p.indexes.get(d)) for p in parts for d in first):
+        raise ValueError("they hold one variable for the same times, or for none")
     whole = xr.combine_by_coords(parts, data_vars="minimal", coords="minimal", **_EXACTLY)
     assert isinstance(whole, xr.Dataset)
     return whole, parts, []
@@ -145,16 +192,9 @@ def _by_auxiliary_time(
     if dim in parts[0].indexes and len({part[dim].values[0] for part in parts}) == 1:
         parts = [part.drop_vars(dim) for part in parts]  # each file numbers its own steps
     parts = sorted(parts, key=lambda part: part[name].values.min())
-    rows = []
-    for variables in dict.fromkeys(tuple(part.data_vars) for part in parts):
-        same = [part for part in parts if tuple(part.data_vars) == variables]
-        times = np.concatenate([pd.unique(part[name].values) for part in same])
-        if pd.Index(times).has_duplicates:
-            raise ValueError(f"they overlap along {name!r}")
-        rows.append(xr.concat(same, dim, data_vars="minimal", coords="minimal", **_EXACTLY))
-    if not all(row[name].variable.equals(rows[0][name].variable) for row in rows):
-        raise ValueError(f"the coordinate {name!r} differs")
-    return xr.merge(rows, **_EXACTLY), parts, [dim]
+    if pd.Index(np.concatenate([pd.unique(part[name].values) for part in parts])).has_duplicates:
+        raise ValueError(f"they overlap along {name!r}")
+    return xr.concat(parts, dim, data_vars="minimal", coords="minimal", **_EXACTLY), parts, [dim]
 
 
 def _conflict(whole: xr.DataArray, parts: list[xr.DataArray]) -> str | None:
@@ -176,8 +216,8 @@ def _conflict(whole: xr.DataArray, parts: list[xr.DataArray]) -> str | None:
     return None
 
 
-def _misfit(files: Collection[Path], cause: object) -> InputError:
+def _misfit(files: Collection[Path], cause: object, need: str = _PARTS) -> InputError:
     return InputError(
-        f"The {len(files)} files do not line up ({cause}). They need one grid and distinct "
-        "times; otherwise combine them with xarray.open_mfdataset and pass the result."
+        f"The {len(files)} files do not line up ({cause}). {need} Otherwise combine them with "
+        "xarray.open_mfdataset and pass the result."
     )

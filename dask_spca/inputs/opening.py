@@ -18,16 +18,23 @@ from dask_spca.inputs.contents import Contents, Wanted
 from dask_spca.inputs.from_anndata import (
     from_anndata,
     from_anndata_group,
-    from_h5ad,
+    is_anndata,
     is_anndata_group,
 )
 from dask_spca.inputs.from_arrays import any_array, from_npy
 from dask_spca.inputs.from_frames import from_frame, is_frame
-from dask_spca.inputs.from_netcdf import from_netcdf
+from dask_spca.inputs.from_netcdf import flattened, from_netcdf
 from dask_spca.inputs.from_parquet import from_parquet
 from dask_spca.inputs.from_xarray import from_xarray
 from dask_spca.inputs.from_zarr import array_field, from_group, open_node
 from dask_spca.inputs.netcdf_files import loom_refusal
+from dask_spca.inputs.several import (
+    from_files_of_cells,
+    from_several,
+    holds_cells,
+    is_several,
+    mtx_refusal,
+)
 from dask_spca.options import ReadOptions
 from dask_spca.table import parquet_files
 from dask_spca.table.file_storage import naming_damage
@@ -47,11 +54,16 @@ def find(data: Any, options: ReadOptions, wanted: Wanted) -> Contents:
         return _in_zarr(open_node(data), wanted)
     if isinstance(data, zarr.Array | zarr.Group):
         return _in_zarr(data, wanted)
+    if isinstance(data, xr.DataTree):
+        groups = {node.path: node.to_dataset() for node in data.subtree}
+        return from_xarray(flattened(groups, wanted), wanted)
+    if is_several(data):
+        return from_several(data, options, wanted)
     if isinstance(data, xr.DataArray | xr.Dataset):
         return from_xarray(data, wanted)
     if is_frame(data):
         return from_frame(data, wanted, options.features)
-    if hasattr(data, "obs_names") and hasattr(data, "layers"):
+    if is_anndata(data):
         return from_anndata(data, wanted)
     if isinstance(data, list | tuple) and data and all(map(as_place, data)):
         places = list(map(as_place, data))
@@ -87,10 +99,14 @@ def _at_place(place: Path | str, options: ReadOptions, wanted: Wanted) -> Conten
         )
     if suffixes[-1:] == [".loom"]:
         raise loom_refusal(without_secrets(place))
+    if ".mtx" in suffixes:
+        raise mtx_refusal(without_secrets(place))
     if isinstance(place, str):
         return _at_url(place, bool(set(suffixes) & set(parquet_files.SUFFIXES)), options, wanted)
     if not place.is_dir():
         return _in_files(paths, options, wanted)
+    if not is_zarr(place) and (matrix := min(place.glob("*.mtx*"), default=None)):
+        raise mtx_refusal(matrix.as_posix())
     if not is_zarr(place) and (parts := parquet_files.in_folder(_local(), place.as_posix())):
         return from_parquet(ParquetFiles(parts), wanted, options.features)
     return _in_zarr(open_node(place), wanted)
@@ -148,10 +164,14 @@ def _in_files(paths: list[Path], options: ReadOptions, wanted: Wanted) -> Conten
 def _by_signature(paths: list[Path], options: ReadOptions, wanted: Wanted) -> Contents:
     signatures = {_signature(path) for path in paths}
     first, single = paths[0], len(paths) == 1
-    if single and first.suffix.lower() == ".h5ad":
-        return from_h5ad(first, wanted)
+    if any(cells := list(map(holds_cells, paths))):
+        if not all(cells):
+            raise InputError(
+                f"Cannot read {paths[cells.index(False)]} together with files of cells."
+            )
+        return from_files_of_cells(paths, options, wanted)
     if signatures <= set(_NETCDF_SIGNATURES):
-        return from_netcdf(paths, wanted, options.fill_value)
+        return from_netcdf(paths, wanted, options)
     if signatures == {b"PAR"}:
         return from_parquet(ParquetFiles(list(map(str, paths))), wanted, options.features)
     if single and signatures == {b"\x93NU"}:
@@ -166,7 +186,7 @@ def _by_signature(paths: list[Path], options: ReadOptions, wanted: Wanted) -> Co
     odd = next((path for path in paths if _signature(path) not in _JOINED_SIGNATURES), first)
     raise InputError(
         f"Cannot read {odd}{'' if single else ' together with the other matches'}. Pass one zarr "
-        "store (a folder or a zip), .h5ad or .npy file, any number of netCDF or Parquet files, or "
+        "store (a folder or a zip) or .npy file, any number of netCDF, Parquet or .h5ad files, or "
         "load the data and pass the object."
     )
 

@@ -17,6 +17,7 @@ from dask_spca.inputs import stored_values
 from dask_spca.inputs.columns import index_coordinates
 from dask_spca.inputs.contents import Contents, Field, Wanted
 from dask_spca.inputs.opening import find
+from dask_spca.inputs.own_grids import reconciled
 from dask_spca.labels.labels import FeatureGrid, Labels
 from dask_spca.labels.selection import selection
 from dask_spca.labels.storable import Coordinates, storable_attributes, storable_coordinates
@@ -64,8 +65,10 @@ def open_source(
     data: Any, options: ReadOptions, like: Labels | None = None, for_scores: bool = False
 ) -> Source:
     """Reads metadata and coordinates only. `like` supplies defaults from an earlier input."""
-    found = find(data, options, _wanted(options, like))
+    wanted = replace(_wanted(options, like), for_scores=for_scores)
+    found = find(data, options, wanted)
     fields, sample_dims = _with_dims(found, options, like)
+    found, fields = reconciled(found, fields, sample_dims, wanted.earlier_dims)
     parts = tuple(_part(field, sample_dims, options, for_scores) for field in fields)
     if len({part.storage.grid.along(part.sample_axes).shape for part in parts}) > 1:
         raise InputError(
@@ -121,7 +124,7 @@ def _selected(labels: Labels, found: Contents, options: ReadOptions, first: bool
         return mask
     exclude = list(options.exclude) if isinstance(options.exclude, tuple) else options.exclude
     try:
-        kept = ~selection(labels, exclude, found.masks)
+        kept = ~selection(labels, exclude, found.masks, elsewhere=False)
     except InputError as error:
         raise InputError(f"exclude is given as features is, and: {error}") from None
     if not (mask := kept if mask is None else kept & mask).any():
@@ -159,7 +162,7 @@ def _with_dims(
     times = [dim for dim in dims if dim.lower() == "time"] + [
         dim for dim in dims if dim in found.time_dims
     ]
-    return found.fields, ((times or list(dims))[0],)
+    return found.fields, (*found.member_dims, *times[:1]) or dims[:1]
 
 
 def _dim_at(dims: Sequence[str], wanted: Any) -> str:

@@ -10,7 +10,7 @@ import xarray as xr
 from dask_spca._util.arrays import Array, Index
 from dask_spca._util.text import listing
 from dask_spca.errors import InputError
-from dask_spca.labels.labels import FeatureGrid, Labels
+from dask_spca.labels.labels import FeatureGrid, Labels, own_name
 from dask_spca.labels.rounding import agree, comparable
 from dask_spca.labels.storable import storable_coordinates
 from dask_spca.labels.units import same_units
@@ -151,6 +151,8 @@ def _per_cell(labels: Labels, grid: FeatureGrid, given: Any, option: str) -> Arr
                 "that shape, or a DataArray."
             )
         return np.broadcast_to(values.ravel(), grid.size)
+    own = {str(name): own_name(str(name), grid.name) for name in (*given.dims, *given.coords)}
+    given = given.rename({k: new for k, new in own.items() if new in (*grid.dims, *labels.coords)})
     their_grid = FeatureGrid(None, tuple(map(str, given.dims)), given.shape, {})
     if not set(their_grid.dims) <= set(grid.dims):
         raise InputError(

@@ -128,6 +128,11 @@ class Labels:
         return ": ".join(filter(None, [*variable, words])) or str(self.grids[0].name or 0)
 
 
+def own_name(name: str, variable: str | None) -> str:
+    """For a dimension or coordinate whose name other variables use for other labels."""
+    return f"{name}_{variable}".replace("/", "_")
+
+
 def _key(stem: str, name: str | None, n_grids: int) -> str:
     # A slash would put the variable in a subgroup of a saved file.
     return stem if n_grids == 1 else f"{stem}_{name}".replace("/", "_")

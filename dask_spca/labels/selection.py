@@ -12,16 +12,21 @@ from dask_spca._util.text import listing
 from dask_spca.errors import InputError
 from dask_spca.labels import axes
 from dask_spca.labels.alignment import per_feature
-from dask_spca.labels.labels import Labels
+from dask_spca.labels.labels import FeatureGrid, Labels, own_name
 from dask_spca.labels.rounding import ROUNDING, snapped
+from dask_spca.labels.storable import Coordinates
 
 
-def selection(labels: Labels, features: Any, masks: Any) -> Mask:
-    """`masks` is a DataFrame, or None, whose boolean columns `features` may name."""
+def selection(labels: Labels, features: Any, masks: Any, elsewhere: bool = True) -> Mask:
+    """`masks` is a DataFrame, or None, whose boolean columns `features` may name.
+
+    `elsewhere` is for a variable without a coordinate that is named, as a surface has no level.
+    """
     features = _column_or_labels(features, masks)
     dims = {dim for grid in labels.grids for dim in grid.dims}
     if isinstance(features, dict) and not features.keys() <= set(labels.names):
-        mask = np.logical_and.reduce([_by_label(labels, *item) for item in features.items()])
+        each = [_by_label(labels, *item, elsewhere) for item in features.items()]
+        mask = np.logical_and.reduce(each)
     elif isinstance(features, Mapping) or np.asarray(features).dtype == bool:
         mask = np.nan_to_num(per_feature(labels, features, "features")).astype(bool)
     elif len(dims) == 1 and (isinstance(features, slice) or np.ndim(features) == 1):
@@ -30,7 +35,7 @@ def selection(labels: Labels, features: Any, masks: Any) -> Mask:
                 "features holds only 0 and 1, which would be taken for labels. For a mask, use "
                 ".astype(bool)."
             )
-        mask = _by_label(labels, dims.pop(), features)
+        mask = _by_label(labels, dims.pop(), features, elsewhere)
     else:
         raise InputError(
             "On a grid, features must be a boolean mask or a dict such as {'lat': slice(-20, 20)}."
@@ -52,12 +57,33 @@ def _column_or_labels(features: Any, masks: Any) -> Any:
     return masks[name].to_numpy(bool, na_value=False)
 
 
-def _by_label(labels: Labels, name: str, wanted: Any) -> Mask:
+def _by_label(labels: Labels, name: str, wanted: Any, elsewhere: bool) -> Mask:
     sizes = {d: n for grid in labels.grids for d, n in zip(grid.dims, grid.shape, strict=True)}
     coords = {dim: xr.Variable(dim, np.arange(size)) for dim, size in sizes.items()} | labels.coords
-    if name not in coords:
+    keys = {grid.name: _on_grid(name, coords, grid) for grid in labels.grids}
+    if name not in coords and not any(own_name(name, grid) in coords for grid in labels.names):
         raise InputError(f"features names {name!r}, but the features have only {listing(coords)}.")
-    coordinate = coords[name]
+    masks = {key: _along(key, coords[key], wanted) for key in keys.values() if key is not None}
+    each = {grid: elsewhere if key is None else masks[key] for grid, key in keys.items()}
+    return per_feature(labels, each, "features")
+
+
+def _on_grid(name: str, coords: Coordinates, grid: FeatureGrid) -> str | None:
+    """The coordinate of one grid that a name stands for. One may say lat and another latitude."""
+    own = {key: v.attrs for key, v in coords.items() if set(v.dims) <= set(grid.dims)}
+    attrs = coords[name].attrs if name in coords else {}
+    alike = [
+        key
+        for axis in ("latitude", "longitude")
+        for key in own
+        if {axes.likeness(name, attrs, axis), axes.likeness(key, own[key], axis)}.isdisjoint(
+            (0, axes.ROTATED)
+        )
+    ]
+    return next((key for key in (own_name(name, grid.name), name, *alike) if key in own), None)
+
+
+def _along(name: str, coordinate: xr.Variable, wanted: Any) -> xr.DataArray:
     if not isinstance(wanted, slice):
         mask = _among(coordinate.values, wanted)
     elif wanted.step is not None or coordinate.dtype.kind not in "iufmM":
@@ -73,7 +99,7 @@ def _by_label(labels: Labels, name: str, wanted: Any) -> Mask:
             raise InputError(
                 f"A range of {name!r} needs ends of the type {coordinate.dtype}, not {ends}."
             ) from None
-    return per_feature(labels, xr.DataArray(mask, dims=coordinate.dims), "features")
+    return xr.DataArray(mask, dims=coordinate.dims)
 
 
 def _among(values: Array, wanted: Any) -> Mask:

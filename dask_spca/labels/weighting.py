@@ -1,5 +1,6 @@
 """Turns the `weights` option into one weight per feature."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,9 @@ def weights(labels: Labels, given: Any) -> Floats:
     """NaN is allowed here, as it is common over land."""
     if given is None:
         return np.ones(labels.size)
-    if isinstance(given, str):
-        if given != "coslat":
-            raise InputError(f"weights must be 'coslat' or a value per feature, not {given!r}.")
-        return np.concatenate([_coslat(labels, grid) for grid in labels.grids])
-    values = per_feature(labels, given, "weights")
+    each = given if isinstance(given, Mapping) else dict.fromkeys(labels.names, given)
+    by_name = {g.name: _of_grid(labels, g, each[g.name]) for g in labels.grids if g.name in each}
+    values = per_feature(labels, by_name, "weights")
     if not is_real(values.dtype):
         raise InputError(f"weights must be numbers, not of the type {values.dtype}.")
     values = values.astype(float)
@@ -33,6 +32,12 @@ def weights(labels: Labels, given: Any) -> Floats:
     return values
 
 
+def _of_grid(labels: Labels, grid: FeatureGrid, given: Any) -> Any:
+    if isinstance(given, str) and given != "coslat":
+        raise InputError(f"weights must be 'coslat' or a value per feature, not {given!r}.")
+    return _coslat(labels, grid) if isinstance(given, str) else given
+
+
 def _coslat(labels: Labels, grid: FeatureGrid) -> Floats:
     likeness = {
         name: axes.likeness(name, variable.attrs, "latitude")
@@ -41,8 +46,9 @@ def _coslat(labels: Labels, grid: FeatureGrid) -> Floats:
     }
     if not any(likeness.values()):
         raise InputError(
-            "weights='coslat' needs a coordinate named lat or latitude, or in degrees_north. Add "
-            "one, or pass the weights."
+            "weights='coslat' needs a coordinate named lat or latitude, or in degrees_north"
+            f"{f', and {grid.name!r} has none' * (len(labels.grids) > 1)}. Add one, or pass the "
+            "weights."
         )
     best = max(likeness, key=likeness.__getitem__)
     latitude = labels.coords[best]

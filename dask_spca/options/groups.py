@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 from dask_spca.options import kinds
 from dask_spca.options.declaring import Options, option
-from dask_spca.options.kinds import NAMES, SWITCH, Kind, choice
+from dask_spca.options.kinds import NAMES, SWITCH, choice
 from dask_spca.options.solving import SolverOptions
 
 Method = Literal["auto", "covariance", "reduced"]
@@ -102,8 +102,9 @@ class Scaling(Options):
     standardize: bool = option(False, SWITCH, "Scale each feature to unit variance")
     weights: Any = option(
         None,
-        Kind(flag={"choices": ("coslat",)}),
-        "`coslat` for area, a value per feature, or a dict of those by variable",
+        kinds.WEIGHTS,
+        "`coslat` for area, a value per feature, or a dict of those by variable. The command also "
+        "takes a file of cell areas",
     )
 
 

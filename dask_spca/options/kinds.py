@@ -13,7 +13,6 @@ from typing import Any
 from dask_spca._util.files import as_place
 from dask_spca.errors import InputError
 
-_RANGE = re.compile(r"([^=]+)=(-?[\d.]*):(-?[\d.]*)")
 _WORDS: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "NAME"}
 
 
@@ -116,23 +115,43 @@ LABELS = Kind(flag=_WORDS)  # checked against the data
 
 
 def _selection(words: list[str]) -> Any:
-    ranges = [match for word in words if (match := _RANGE.fullmatch(word))]
-    if len(ranges) < len(words):
+    """Labels; or by coordinate, `lat=-20:20` for a range and `level=500,850` for labels."""
+    given = dict(word.split("=", 1) for word in words if "=" in word[1:])
+    if not all("=" in word[1:] for word in words):
         return words
-    if len({match[1] for match in ranges}) < len(ranges):
+    if len(given) < len(words):
         raise InputError(
             "--features takes one range per coordinate. For more, use a mask in Python."
         )
     try:
         return {
-            match[1]: slice(*(float(end) if end else None for end in match.groups()[1:]))
-            for match in ranges
+            name: slice(*(float(end) if end else None for end in text.split(":", 1)))
+            if ":" in text
+            else text.split(",")
+            for name, text in given.items()
         }
     except ValueError:
         raise InputError("A range of features needs numbers, as in lat=-20:20.") from None
 
 
 SELECTION = Kind(flag=_WORDS, from_flag=_selection)
+
+
+def _weights(words: list[str]) -> Any:
+    """One for all variables, or `NAME=...` for each. Text other than coslat names a file."""
+
+    def one(text: str) -> Any:
+        return float(text) if re.fullmatch(r"\d*\.?\d+(e-?\d+)?", text) else text
+
+    named = dict(word.split("=", 1) for word in words if re.match(r"[^=]+=", word))
+    if len(words) == 1 and (not named or os.path.exists(words[0].rsplit(":", 1)[0])):  # noqa: PTH110
+        return one(words[0])
+    if len(named) < len(words):
+        raise InputError("Give --weights once, or once for each variable as NAME=WEIGHTS.")
+    return {name: one(text) for name, text in named.items()}
+
+
+WEIGHTS = Kind(flag={"action": "append", "metavar": "[NAME=]coslat|AREAS"}, from_flag=_weights)
 
 
 def _exclusion(name: str, value: Any) -> Any:

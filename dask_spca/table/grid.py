@@ -29,6 +29,17 @@ def within(inner: Box, outer: Box) -> Box:
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in pairs)
 
 
+def spanned(starts: Sequence[int], rows: slice) -> Iterator[tuple[int, slice, slice]]:
+    """Each run of rows that a span touches: its number, and the overlap within it and the span."""
+    for number in range(bisect_right(starts, rows.start) - 1, len(starts) - 1):
+        if starts[number] >= rows.stop:
+            return
+        start, stop = max(starts[number], rows.start), min(starts[number + 1], rows.stop)
+        if start < stop:
+            own = slice(start - starts[number], stop - starts[number])
+            yield number, own, slice(start - rows.start, stop - rows.start)
+
+
 def flat_positions(box: Box, shape: tuple[int, ...]) -> Index:
     """Where the cells of a box lie in the flattened array, in increasing order."""
     positions = np.zeros(1, np.intp)

@@ -1,7 +1,7 @@
 """Reads numeric columns of Parquet files, one file after the other, as one matrix."""
 
 import copy
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +13,7 @@ import numpy as np
 from dask_spca._util.arrays import Array
 from dask_spca._util.packing import digest
 from dask_spca._util.scratch import Scratch
-from dask_spca.table.grid import Box, Grid, box_shape
+from dask_spca.table.grid import Box, Grid, box_shape, spanned
 from dask_spca.table.parquet_files import ParquetFiles
 from dask_spca.table.stamps import Stamps, stamps_of_files
 from dask_spca.table.storage import REQUEST_BYTES, Storage
@@ -65,7 +65,7 @@ class ParquetStorage(Storage):
     def read(self, box: Box, scratch: Scratch) -> Array:
         rows, columns = box
         out = scratch.array("stored", box_shape(box)[::-1], self.dtype)
-        for number, own, target in _spanned(self._file_starts, rows):
+        for number, own, target in spanned(self._file_starts, rows):
             with self._opened(number) as file:
                 self._read_file(file, number, own, self.names[columns], out[:, target])
         return out.T
@@ -75,7 +75,7 @@ class ParquetStorage(Storage):
     ) -> None:
         """A few columns at a time, since pyarrow holds their whole row groups meanwhile."""
         starts = self._group_starts[number]
-        groups = [group for group, _, _ in _spanned(starts, rows)]
+        groups = [group for group, _, _ in spanned(starts, rows)]
         length = starts[groups[-1] + 1] - starts[groups[0]]
         width = max(1, REQUEST_BYTES // (2 * length * self.dtype.itemsize))
         for first in range(0, len(names), width):
@@ -108,14 +108,3 @@ class ParquetStorage(Storage):
 
     def fingerprint(self) -> str:
         return digest([self.files.fingerprints(), list(self.names)])
-
-
-def _spanned(starts: Sequence[int], rows: slice) -> Iterator[tuple[int, slice, slice]]:
-    """Each run of rows that a span touches: its number, and the overlap within it and the span."""
-    for number in range(bisect_right(starts, rows.start) - 1, len(starts) - 1):
-        if starts[number] >= rows.stop:
-            return
-        start, stop = max(starts[number], rows.start), min(starts[number + 1], rows.stop)
-        if start < stop:
-            own = slice(start - starts[number], stop - starts[number])
-            yield number, own, slice(start - rows.start, stop - rows.start)
