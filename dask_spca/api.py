@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,14 @@ from dask_spca.errors import ConvergenceWarning, InputError
 from dask_spca.fitting.analysis import (
     Request,
     Solution,
+    require_directions,
     require_samples,
     solve_by_passes,
     solve_moments,
 )
-from dask_spca.fitting.planned import full_moments, plan_for, planned
-from dask_spca.inputs import Source, open_source
+from dask_spca.fitting.planned import full_moments, plan_for, read_planned
+from dask_spca.fitting.preparing import Preparation, Prepared
+from dask_spca.inputs import open_source
 from dask_spca.labels import Labels
 from dask_spca.labels.weighting import weights
 from dask_spca.options import (
@@ -30,11 +31,11 @@ from dask_spca.options import (
     takes,
 )
 from dask_spca.passes.planning.plan import Plan
+from dask_spca.passes.running.run import Runner
 from dask_spca.results.result import build, require_free_names
 from dask_spca.streaming.covariance import Covariance, read_covariance
 from dask_spca.streaming.store import is_saved_covariance
 from dask_spca.table.file_storage import naming_damage
-from dask_spca.table.versions import Version, of_one_version
 
 
 @takes(FitOptions)
@@ -136,7 +137,7 @@ def plan(data: Any, **options: Any) -> Plan:
     32
     """
     asked = FitOptions.given_to("plan", options)
-    return plan_for(open_source(data, asked), asked, asked.method, [asked])
+    return plan_for(Prepared.of(open_source(data, asked), asked), asked, asked.method, [asked])
 
 
 def _fit(data: Any, options: FitOptions, budgets: Any) -> xr.Dataset:
@@ -148,55 +149,55 @@ def _fit(data: Any, options: FitOptions, budgets: Any) -> xr.Dataset:
         data = Covariance.load(data, storage_options=options.storage_options)
     if isinstance(data, Covariance):
         _require_nothing_to_read(options)
-        labels, reading = data.labels, data.reading or ReadOptions().lasting()
+        reading, preparation = {**ReadOptions().lasting(), **(data.reading or {})}, data.preparation
+        request = _request(data.labels, preparation, scaling, fits)
         for each in fits:
             each.check(len(data.moments.means.mean))
-        solution = solve_moments(_request(labels, scaling, fits), data.moments, data.precision, 0)
+        moments = data.moments.copy() if preparation.covariates else data.moments
+        solution = solve_moments(request, moments, data.precision, 0)
         solution = replace(solution, samples_known=data.samples_known)
     else:
-        source = open_source(data, options)
-        labels, reading = source.labels, options.lasting()
-        solve = partial(_read_and_solve, source, _request(labels, scaling, fits), options)
-        solution = of_one_version(source.table, solve, options.checkpoint is not None)
+        prepared, reading = Prepared.of(open_source(data, options), options), options.lasting()
+        request = _request(prepared.source.labels, prepared.preparation, scaling, fits)
+        solution, preparation = _read_and_solve(prepared, request, options)
     _warn_unless_converged(solution)
     weighting = scaling.weights if isinstance(scaling.weights, str | None) else "given"
     record = {
         **reading,
         **asdict(solving),
-        **vars(scaling),
+        **vars(request.scaling),
         "weights": weighting,
         "n_components": solving.count,
     }
-    return build(
-        solution, labels, record, None if budgets is None else [each.n_nonzero for each in fits]
-    )
+    sizes = None if budgets is None else [each.n_nonzero for each in fits]
+    return build(solution, request.labels, preparation, record, sizes)
 
 
-def _request(labels: Labels, scaling: Scaling, fits: list[SolverOptions]) -> Request:
-    require_free_names(labels)
+def _request(
+    labels: Labels, preparation: Preparation, scaling: Scaling, fits: list[SolverOptions]
+) -> Request:
+    require_free_names(labels, regressed := bool(preparation.covariates))
+    scaling = replace(scaling, center=True) if regressed else scaling  # the fit has an intercept
     return Request(labels, scaling, weights(labels, scaling.weights), fits)
 
 
 def _read_and_solve(
-    source: Source, request: Request, options: FitOptions, version: Version
-) -> Solution:
-    table, count = source.table, request.fits[0].count
+    prepared: Prepared, request: Request, options: FitOptions
+) -> tuple[Solution, Preparation]:
+    table = prepared.planned_table
     require_samples(table.n_rows)
     for each in request.fits:
         each.check(table.n_columns)
-    if count > (most := table.n_rows - request.scaling.center):
-        raise InputError(
-            f"{count} components were asked for, but {table.n_rows} samples have at most {most} "
-            "direction(s). Lower n_components."
-        )
+    require_directions(request, table.n_rows, prepared.n_removed)
+
+    def solved(plan: Plan, ready: Prepared, runner: Runner) -> Solution:
+        if plan.method == "reduced":
+            return solve_by_passes(request, runner, plan, ready.missing, ready.design)
+        return solve_moments(request, full_moments(plan, ready, runner), table.dtype.name, 1)
+
     solving = [request.fits, request.weights, request.scaling.center, request.scaling.standardize]
-    fits = request.fits
-    with planned(source, version, options, options.method, fits, solving) as (runner, chosen):
-        if chosen.method == "reduced":
-            return solve_by_passes(request, runner, chosen, options.missing)
-        return solve_moments(
-            request, full_moments(source, runner, chosen, options.missing), table.dtype.name, 1
-        )
+    solution, ready = read_planned(prepared, options, options.method, solved, request.fits, solving)
+    return replace(solution, n_passes=solution.n_passes + ready.earlier_passes), ready.preparation
 
 
 def _require_nothing_to_read(options: FitOptions) -> None:

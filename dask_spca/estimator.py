@@ -79,6 +79,11 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     variables: Any = None
     sample_dims: Any = None
     features: Any = None
+    samples: Any = None
+    preprocess: str | None = None
+    highly_variable: int | None = None
+    clip: float | None = None
+    regress_out: Any = None
     feature_names: Any = None
     sample_labels: Any = None
     exclude: Any = None

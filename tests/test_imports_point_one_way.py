@@ -24,6 +24,7 @@ LAYERS = [
     "inputs",
     "labels",
     "passes",
+    "preparation",
     "table",
     "reductions",
     "solver",

@@ -1,14 +1,14 @@
 """From a source and users' options to a planned pass that is ready to run."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from dask_spca._util.files import require_apart
 from dask_spca._util.packing import digest
-from dask_spca.inputs import Source
+from dask_spca.fitting.preparing import Prepared, for_stage
 from dask_spca.options import CovarianceOptions, Method, SolverOptions
 from dask_spca.passes.planning.demands import Workload
 from dask_spca.passes.planning.plan import Plan
@@ -16,64 +16,127 @@ from dask_spca.passes.planning.planner import make_plan
 from dask_spca.passes.planning.resources import Resources
 from dask_spca.passes.running.checkpoint import Checkpoint
 from dask_spca.passes.running.run import Runner
-from dask_spca.reductions import BadFeature, Missing, Moments, MomentsPass
-from dask_spca.table.versions import Version
+from dask_spca.reductions import BadFeature, Moments, MomentsPass
+from dask_spca.table.versions import Version, of_one_version
+
+T = TypeVar("T")
 
 
 def plan_for(
-    source: Source,
+    prepared: Prepared,
     options: CovarianceOptions,
     method: Method,
     fits: Sequence[SolverOptions] = (),
     resources: Resources | None = None,
 ) -> Plan:
-    work = Workload(source.table, options.missing, fits, options.checkpoint is not None)
-    return make_plan(work, resources or Resources.active(options.memory_bytes), method)
+    resources, durable = (
+        resources or Resources.active(options.memory_bytes),
+        options.checkpoint is not None,
+    )
+    work = Workload(
+        prepared.planned_table,
+        options.missing,
+        fits,
+        durable,
+        n_covariates=len(prepared.preparation.covariates),
+        stand_ins=prepared.highly_variable is not None,
+    )
+    return replace(
+        make_plan(work, resources, method), summary=prepared.summary_plan(resources, durable)
+    )
 
 
-@contextmanager
-def planned(
-    source: Source,
+def read_planned(
+    prepared: Prepared,
+    options: CovarianceOptions,
+    method: Method,
+    passes: Callable[[Plan, Prepared, Runner], T],
+    fits: Sequence[SolverOptions] = (),
+    solving: Any = None,
+    version: Version | None = None,
+) -> tuple[T, Prepared]:
+    """What `passes` makes of one version of the data, and how that data was prepared."""
+
+    def read(version: Version) -> tuple[T, Prepared]:
+        runner, plan = _runner(prepared, version, options, method, fits, solving)
+        ready = prepared
+        try:
+            ready = prepared.summarised(runner)
+            own = replace(runner, table=ready.source.table)
+            if not (ready.design and ready.missing == "mean"):
+                return passes(plan, ready, own), ready
+            # Covariates cost a pass of their own only once a gap turns up.
+            try:
+                return passes(plan, replace(ready, missing="raise"), own), ready
+            except BadFeature as bad:
+                if bad.problem != "gap":
+                    raise
+            ready = ready.with_gaps_filled(ready.design, runner)
+            plan = plan_for(ready, options, method, fits, runner.resources)
+            return passes(plan, ready, for_stage(runner, "filled", ready.source.table, plan)), ready
+        except BadFeature as bad:
+            raise ready.source.explain(bad) from None
+
+    return of_one_version(prepared.source.table, read, options.checkpoint is not None, version)
+
+
+def _runner(
+    prepared: Prepared,
     version: Version,
     options: CovarianceOptions,
     method: Method,
-    fits: Sequence[SolverOptions] = (),
-    solving: Any = None,
-) -> Iterator[tuple[Runner, Plan]]:
-    """A runner and its plan. Within the context, bad values are reported by their labels."""
-    resources = Resources.active(options.memory_bytes)
-    plan = plan_for(source, options, method, fits, resources)
+    fits: Sequence[SolverOptions],
+    solving: Any,
+) -> tuple[Runner, Plan]:
+    resources, source = Resources.active(options.memory_bytes), prepared.source
+    plan = replace(plan_for(prepared, options, method, fits, resources), summary=None)
     checkpoint = None
     if options.checkpoint is not None:
         folder = Path(options.checkpoint).expanduser().absolute()
         require_apart(folder, [source.location])
-        identity = _identity(source, options.missing, method)
+        identity = _identity(prepared, options, method)
         checkpoint, plan = Checkpoint.open(
             folder, identity, version, plan, digest(solving), resources
         )
     progress = _shows_progress(options.progress)
-    runner = Runner(source.table, plan.schedule, resources, progress, checkpoint, version=version)
-    try:
-        yield runner, plan
-    except BadFeature as bad:
-        raise source.explain(bad) from None
+    return Runner(
+        source.table, plan.schedule, resources, progress, checkpoint, version=version
+    ), plan
 
 
-def full_moments(source: Source, runner: Runner, plan: Plan, missing: Missing) -> Moments:
+def full_moments(plan: Plan, prepared: Prepared, runner: Runner) -> Moments:
     """Over all the source's features, selected or not."""
-    table, selected = runner.table, source.table.selected
-    moments = runner.run(MomentsPass(table.dtype, missing, *table.packing(), plan.sea))
-    return moments if selected is None else moments.placed(selected, source.labels.size)
+    table, size = runner.table, prepared.source.labels.size
+    moments = runner.run(
+        MomentsPass(table.dtype, prepared.missing, *table.packing(), plan.sea, prepared.design)
+    )
+    return moments if table.selected is None else moments.placed(table.selected, size)
 
 
-def _identity(source: Source, missing: Missing, method: Method) -> dict[str, str]:
-    table = source.table
+def _identity(prepared: Prepared, options: CovarianceOptions, method: Method) -> dict[str, str]:
+    source, table = prepared.source, prepared.source.table
     layout = [(part.sample_axes, part.decoding) for part in table.parts]
+    read = [
+        layout,
+        table.dtype,
+        table.selected,
+        table.first_sample,
+        options.missing,
+        method == "reduced",
+    ]
+    steps = [
+        table.kept,
+        options.preprocess,
+        options.highly_variable,
+        options.clip,
+        prepared.design,
+        prepared.preparation.bounds,
+    ]
+    # Released checkpoints have no steps in their digest.
+    read += steps * any(step is not None for step in steps)
     return {
         "shape": digest([storage.grid.shape for storage in table.storages]),
-        "options": digest(
-            [layout, table.dtype, table.selected, table.first_sample, missing, method == "reduced"]
-        ),
+        "options": digest(read),
         "source": digest([source.location, [storage.fingerprint() for storage in table.storages]]),
     }
 

@@ -14,6 +14,7 @@ from dask_spca.errors import InputError
 from dask_spca.inputs.columns import index_coordinates, row_coordinates
 from dask_spca.inputs.contents import Contents, Field, Wanted
 from dask_spca.inputs.from_arrays import any_array
+from dask_spca.labels.samples import label_name
 from dask_spca.labels.storable import Coordinates
 from dask_spca.table import Decoding
 from dask_spca.table.absent_chunks import SparseIndices, SparsePointers, ZeroFilledVariable
@@ -87,7 +88,12 @@ def cell_labels(obs: Callable[[], Any], wanted: Wanted) -> Callable[[], Coordina
 
     def coordinates() -> Coordinates:
         table = obs()
-        return row_coordinates(table.index, {k: table[k] for k in wanted.labels if k in table})
+        names = [name for name in wanted.labels if name in table]
+        if unknown := {name for name in wanted.mentioned if name not in table and "." not in name}:
+            # Any column of dates may serve "season" and "trend". For a slip, all are choices.
+            dated = unknown <= {"season", "trend", "time"}
+            names += [name for name in table if not dated or table[name].dtype.kind == "M"]
+        return row_coordinates(table.index, {label_name(name): table[name] for name in names})
 
     return coordinates
 

@@ -1,7 +1,7 @@
 """Splits the arrays that were found into samples and features, and labels them."""
 
 import zlib
-from collections.abc import Callable, Collection, Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from dask_spca.inputs.contents import Contents, Field, Wanted
 from dask_spca.inputs.opening import find
 from dask_spca.inputs.own_grids import reconciled
 from dask_spca.labels.labels import FeatureGrid, Labels
+from dask_spca.labels.samples import Samples
 from dask_spca.labels.selection import selection
 from dask_spca.labels.storable import Coordinates, storable_attributes, storable_coordinates
 from dask_spca.options import ReadOptions
@@ -33,11 +34,14 @@ from dask_spca.table.zarr_storage import ZarrStorage
 class Source:
     table: Table
     labels: Labels
-    sample_dims: tuple[str, ...]
-    sample_coordinates: Callable[[], Coordinates]
+    samples: Samples
     location: str | None  # the path or URL, without credentials
     files: tuple[Path, ...] = ()
     causes: tuple[str, ...] = ()  # in words, the rules by which stored numbers count as missing
+
+    @property
+    def sample_dims(self) -> tuple[str, ...]:
+        return self.samples.dims
 
     def explain(self, bad: BadFeature) -> InputError:
         feature = self.labels.describe(int(self.table.features_of(np.array([bad.column]))[0]))
@@ -84,20 +88,17 @@ def open_source(
     dtype = np.dtype(np.float32 if narrow and options.precision == "auto" else np.float64)
     mask = _selected(labels, found, options, like is None)
     table = Table(parts, dtype, None if mask is None or mask.all() else np.flatnonzero(mask))
+    samples = Samples(sample_dims, table.samples.shape, lambda: found.coordinates(sample_dims))
+    if options.samples is not None:
+        kept = samples.chosen(options.samples, may_be_absent=like is not None)
+        table = table if kept.all() else replace(table, kept=kept)
     place = as_place(data)
-
-    def sample_coordinates() -> Coordinates:
-        return storable_coordinates(
-            {k: v for k, v in found.coordinates(sample_dims).items() if v.dims}
-        )
-
     location = without_secrets(place) if place else _list_name(found.files)
     causes = [c for field in fields for c in stored_values.causes(field, options.fill_value)]
     return Source(
         table,
         labels,
-        sample_dims,
-        sample_coordinates,
+        samples,
         location,
         found.files,
         tuple(dict.fromkeys(causes)),
@@ -108,6 +109,7 @@ def _wanted(options: ReadOptions, like: Labels | None) -> Wanted:
     wanted = Wanted(
         options.variables,
         sample_labels=options.sample_labels or (),
+        mentioned=options.mentioned_labels,
         exclude=() if options.exclude is None else options.exclude,
     )
     if like is None:

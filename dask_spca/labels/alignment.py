@@ -135,6 +135,7 @@ def per_feature(labels: Labels, given: Any, option: str) -> Array:
 
 
 def _per_cell(labels: Labels, grid: FeatureGrid, given: Any, option: str) -> Array:
+    noun = "sample" if option == "samples" else "feature"
     if isinstance(given, pd.DataFrame) and {axis.name for axis in given.axes} <= set(grid.dims):
         given = xr.DataArray(given)
     if (
@@ -147,7 +148,7 @@ def _per_cell(labels: Labels, grid: FeatureGrid, given: Any, option: str) -> Arr
         values = np.asarray(given)
         if values.shape not in (grid.shape, (grid.size,), ()):
             raise InputError(
-                f"{option} has the shape {values.shape}, but the features have {grid.shape}. Pass "
+                f"{option} has the shape {values.shape}, but the {noun}s have {grid.shape}. Pass "
                 "that shape, or a DataArray."
             )
         return np.broadcast_to(values.ravel(), grid.size)
@@ -156,7 +157,7 @@ def _per_cell(labels: Labels, grid: FeatureGrid, given: Any, option: str) -> Arr
     their_grid = FeatureGrid(None, tuple(map(str, given.dims)), given.shape, {})
     if not set(their_grid.dims) <= set(grid.dims):
         raise InputError(
-            f"{option} has the dimensions {given.dims}, but may only have those of the features, "
+            f"{option} has the dimensions {given.dims}, but may only have those of the {noun}s, "
             f"{grid.dims}."
         )
     coords = storable_coordinates({str(k): v for k, v in given.coords.variables.items()})
@@ -166,6 +167,6 @@ def _per_cell(labels: Labels, grid: FeatureGrid, given: Any, option: str) -> Arr
     if (found < 0).any():
         feature = Labels((grid,), labels.coords).describe(int(found.argmin()))
         raise InputError(
-            f"{option} has no value for the feature {feature}. Give it the data's coordinates."
+            f"{option} has no value for the {noun} {feature}. Give it the data's coordinates."
         )
     return np.asarray(given.values).ravel()[found]

@@ -15,6 +15,7 @@ from dask_spca.labels.alignment import per_feature
 from dask_spca.labels.labels import FeatureGrid, Labels, own_name
 from dask_spca.labels.rounding import ROUNDING, snapped
 from dask_spca.labels.storable import Coordinates
+from dask_spca.options.selections import TypedRules
 
 
 def selection(labels: Labels, features: Any, masks: Any, elsewhere: bool = True) -> Mask:
@@ -22,8 +23,14 @@ def selection(labels: Labels, features: Any, masks: Any, elsewhere: bool = True)
 
     `elsewhere` is for a variable without a coordinate that is named, as a surface has no level.
     """
-    features = _column_or_labels(features, masks)
     dims = {dim for grid in labels.grids for dim in grid.dims}
+    if (
+        isinstance(features, TypedRules)
+        and len(dims) == 1
+        and features.keys().isdisjoint({*dims, *labels.coords})
+    ):
+        features = features.words
+    features = _column_or_labels(features, masks)
     if isinstance(features, dict) and not features.keys() <= set(labels.names):
         each = [_by_label(labels, *item, elsewhere) for item in features.items()]
         mask = np.logical_and.reduce(each)
@@ -63,7 +70,7 @@ def _by_label(labels: Labels, name: str, wanted: Any, elsewhere: bool) -> Mask:
     keys = {grid.name: _on_grid(name, coords, grid) for grid in labels.grids}
     if name not in coords and not any(own_name(name, grid) in coords for grid in labels.names):
         raise InputError(f"features names {name!r}, but the features have only {listing(coords)}.")
-    masks = {key: _along(key, coords[key], wanted) for key in keys.values() if key is not None}
+    masks = {key: along(key, coords[key], wanted) for key in keys.values() if key is not None}
     each = {grid: elsewhere if key is None else masks[key] for grid, key in keys.items()}
     return per_feature(labels, each, "features")
 
@@ -83,9 +90,16 @@ def _on_grid(name: str, coords: Coordinates, grid: FeatureGrid) -> str | None:
     return next((key for key in (own_name(name, grid.name), name, *alike) if key in own), None)
 
 
-def _along(name: str, coordinate: xr.Variable, wanted: Any) -> xr.DataArray:
+def along(
+    name: str,
+    coordinate: xr.Variable,
+    wanted: Any,
+    noun: str = "feature",
+    may_be_absent: bool = False,
+) -> xr.DataArray:
+    """Where a coordinate is within a range, or among some labels."""
     if not isinstance(wanted, slice):
-        mask = _among(coordinate.values, wanted)
+        mask = _among(coordinate.values, wanted, noun, may_be_absent)
     elif wanted.step is not None or coordinate.dtype.kind not in "iufmM":
         raise InputError(
             f"A range of {name!r} needs numbers or times as labels, and no step. List the labels, "
@@ -102,14 +116,17 @@ def _along(name: str, coordinate: xr.Variable, wanted: Any) -> xr.DataArray:
     return xr.DataArray(mask, dims=coordinate.dims)
 
 
-def _among(values: Array, wanted: Any) -> Mask:
+def _among(values: Array, wanted: Any, noun: str, may_be_absent: bool) -> Mask:
+    wanted = list(wanted) if isinstance(wanted, set | frozenset) else wanted
     wanted = np.ravel(wanted if isinstance(wanted, np.ndarray) else np.array(wanted, object))
     asked = pd.Index(wanted.tolist())
     if values.dtype.kind in "iuf":  # the command line gives numbers as text
         wanted = snapped(pd.to_numeric(wanted, errors="coerce"), values)
-    if len(unknown := asked[~pd.Index(wanted).isin(values.ravel())]):
+    elif values.dtype.kind in "bOU" and not pd.Index(wanted).isin(values.ravel()).all():
+        values, wanted = values.astype(str), wanted.astype(str)  # or text as numbers
+    if len(unknown := asked[~pd.Index(wanted).isin(values.ravel())]) and not may_be_absent:
         raise InputError(
-            f"There is no feature labelled {listing(unknown)}. Check features against the data."
+            f"There is no {noun} labelled {listing(unknown)}. Check {noun}s against the data."
         )
     return np.asarray(pd.Index(values.ravel()).isin(wanted)).reshape(values.shape)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Literal, get_args
 
-from dask_spca.options import kinds
+from dask_spca.options import kinds, selections
 from dask_spca.options.declaring import Options, option
 from dask_spca.options.kinds import NAMES, SWITCH, choice
 from dask_spca.options.solving import SolverOptions
@@ -27,7 +27,9 @@ class OpenOptions(Options):
     sample_labels: str | Sequence[str] | None = option(
         None, NAMES, "Columns of a table or of `obs` that label the rows; dates always do"
     )
-    exclude: Any = option(None, kinds.EXCLUSION, "Columns or features to drop, given as `features`")
+    exclude: Any = option(
+        None, selections.EXCLUSION, "Columns or features to drop, given as `features`"
+    )
     missing: Literal["raise", "mean", "drop_features"] = option(
         "raise",
         choice("raise", "mean", "drop_features"),
@@ -63,11 +65,49 @@ class OpenOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions(OpenOptions):
-    """Which of the table's values are analysed."""
+    """Which of the table's values are analysed, and how they are prepared, in this order."""
 
     features: Any = option(
-        None, kinds.SELECTION, "A mask, labels, ranges of coordinates, or a `var` column; else all"
+        None,
+        selections.SELECTION,
+        "A mask, labels, ranges of coordinates, or a `var` column; else all",
     )
+    samples: Any = option(
+        None,
+        selections.SELECTION,
+        "As `features`, with `obs` columns and parts of dates such as `time.month`; else all",
+    )
+    preprocess: Literal["log1p", "lognorm"] | None = option(
+        None,
+        choice("log1p", "lognorm"),
+        "For counts: `log1p`, or `lognorm`, which first scales each sample to a total of 10,000",
+    )
+    highly_variable: int | None = option(
+        None, kinds.whole_number(1), "Keep so many features, by scanpy's default rule"
+    )
+    clip: float | None = option(
+        None,
+        kinds.one_number("a positive number", lambda x: x > 0),
+        "Limit values to so many standard deviations from their feature's mean",
+    )
+    regress_out: str | Sequence[str] | None = option(
+        None, NAMES, "Terms to remove: `season`, `trend`, labels of the samples or parts of dates"
+    )
+
+    @property
+    def mentioned_labels(self) -> list[str]:
+        """Those of the samples that the options name; `time` too, for `time.month`."""
+        names = [*selections.names_in(self.samples), *map(str, self.regress_out or ())]
+        return list(
+            dict.fromkeys(each for name in names for each in (name, name.rsplit(".", 1)[0]))
+        )
+
+    def lasting(self) -> dict[str, Any]:
+        chosen = {
+            name: selections.recorded(getattr(self, name)) for name in ("features", "samples")
+        }
+        steps = ("preprocess", "highly_variable", "clip", "regress_out")
+        return super().lasting() | chosen | {name: getattr(self, name) for name in steps}
 
 
 @dataclass(frozen=True, kw_only=True)

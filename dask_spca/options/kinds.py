@@ -13,7 +13,7 @@ from typing import Any
 from dask_spca._util.files import as_place
 from dask_spca.errors import InputError
 
-_WORDS: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "NAME"}
+WORDS: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "NAME"}
 
 
 @dataclass(frozen=True)
@@ -110,31 +110,8 @@ def _names(name: str, value: Any) -> tuple[Any, ...]:
     return names
 
 
-NAMES = Kind(_names, _WORDS, lambda words: [name for word in words for name in word.split(",")])
-LABELS = Kind(flag=_WORDS)  # checked against the data
-
-
-def _selection(words: list[str]) -> Any:
-    """Labels; or by coordinate, `lat=-20:20` for a range and `level=500,850` for labels."""
-    given = dict(word.split("=", 1) for word in words if "=" in word[1:])
-    if not all("=" in word[1:] for word in words):
-        return words
-    if len(given) < len(words):
-        raise InputError(
-            "--features takes one range per coordinate. For more, use a mask in Python."
-        )
-    try:
-        return {
-            name: slice(*(float(end) if end else None for end in text.split(":", 1)))
-            if ":" in text
-            else text.split(",")
-            for name, text in given.items()
-        }
-    except ValueError:
-        raise InputError("A range of features needs numbers, as in lat=-20:20.") from None
-
-
-SELECTION = Kind(flag=_WORDS, from_flag=_selection)
+NAMES = Kind(_names, WORDS, lambda words: [name for word in words for name in word.split(",")])
+LABELS = Kind(flag=WORDS)  # checked against the data
 
 
 def _weights(words: list[str]) -> Any:
@@ -152,19 +129,6 @@ def _weights(words: list[str]) -> Any:
 
 
 WEIGHTS = Kind(flag={"action": "append", "metavar": "[NAME=]coslat|AREAS"}, from_flag=_weights)
-
-
-def _exclusion(name: str, value: Any) -> Any:
-    """Names become a tuple. A mask or a dict is checked against the data."""
-    if isinstance(value, Mapping | slice) or getattr(value, "ndim", 1) > 1:
-        return value
-    items = tuple(map(plain, value if is_list(value) else [value]))
-    if not items:
-        return None
-    return items if all(type(item) in (str, int, float) for item in items) else value
-
-
-EXCLUSION = Kind(_exclusion, _WORDS, _selection)
 
 
 def _checked_fill(name: str, value: Any) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dask_spca._util.arrays import Floats, Index, Matrix
+from dask_spca._util.arrays import Floats, Index, Mask, Matrix
 
 _CACHED_CELLS = 2**16
 _COLLINEAR = 1e-13  # of the largest eigenvalue; harmonics over one season reach down to 1e-10
@@ -45,9 +45,21 @@ class Design:
         entries = zip(self.positions.T, self.values.T, strict=True)
         return np.asarray(sum(matrix[at] * values[:, None] for at, values in entries))
 
+    @property
+    def _in_one_place(self) -> Mask:
+        """The entries that are one covariate in every row."""
+        return np.asarray((self.positions == self.positions[0]).all(axis=0))
+
+    def with_intercept(self) -> "Design":
+        """Which comes last. Numbers are centred, so that they are not nearly collinear with it."""
+        values = self.values - self.values.mean(axis=0) * self._in_one_place
+        beside = (0, 0), (0, 1)
+        positions = np.pad(self.positions, beside, constant_values=self.size)
+        return Design(positions, np.pad(values, beside, constant_values=1), self.size + 1)
+
     def shifted(self) -> tuple["Design", Floats]:
         """Numbers less their first value, so that a constant is exactly zero; and that shift."""
-        first = self.values[0] * (self.positions == self.positions[0]).all(axis=0)
+        first = self.values[0] * self._in_one_place
         origin = np.zeros(self.size)
         origin[self.positions[0]] = first
         return replace(self, values=self.values - first), origin

@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dask_spca._util.arrays import Floats
+from dask_spca._util.arrays import Floats, Index
 from dask_spca._util.files import as_place
 from dask_spca._util.machine import blas_threads
 from dask_spca.errors import InputError
+from dask_spca.labels.samples import Samples
+from dask_spca.reductions.covariates import Design
 from dask_spca.results.result import Result
 from dask_spca.table import Grid
 
@@ -19,7 +21,8 @@ _BLOCK_BYTES = 2**25
 def inverse_transform(result: Any, scores: Any) -> xr.DataArray | xr.Dataset:
     """The best linear reconstruction of the data from the scores of any of the components.
 
-    It is lazy and lies on the input's own grid; with several variables it is a Dataset.
+    It is lazy and lies on the input's own grid; with several variables it is a Dataset. The
+    effects of `regress_out` are added back, and the units stay those after `preprocess`.
     """
     fitted = Result.of(result)
     scores = _labelled_scores(scores, fitted)
@@ -35,6 +38,13 @@ def inverse_transform(result: Any, scores: Any) -> xr.DataArray | xr.Dataset:
     mean = fitted.flat("feature_mean") * fitted.options["center"]
     coords = {k: v.variable for k, v in scores.coords.items() if "component" not in v.dims}
     lazy = _in_small_blocks(scores, fitted.labels.size)
+    if fitted.covariates:
+        effects = fitted.flat("covariate_effect")
+        patterns = np.vstack([patterns, effects])
+        mean = mean - fitted.dataset["covariate_mean"].values @ effects
+        lazy = _beside_design(
+            lazy, Samples(tuple(map(str, scores.dims[:-1])), scores.shape[:-1], coords.copy), fitted
+        )
     arrays = {}
     for grid, span in fitted.labels.spans():
         # The mean rides along as one more pattern, which spares a sweep over the output.
@@ -97,6 +107,39 @@ def _in_small_blocks(scores: xr.DataArray, n_features: int) -> Any:
     lazy = dask.array.asarray(scores.data)
     grid = Grid.of(lazy.shape[:-1], lazy.chunks[:-1]).cut(max(1, _BLOCK_BYTES // (8 * n_features)))
     return lazy.rechunk((*grid.sizes, -1))
+
+
+def _beside_design(scores: Any, samples: Samples, fitted: Result) -> Any:
+    """The covariates as further scores. Many groups are spelt out only a block at a time."""
+    import dask.array
+
+    try:
+        design = fitted.covariates.design(samples, np.arange(np.prod(samples.shape)))
+    except InputError as error:
+        raise InputError(
+            f"The scores need the labels that transform gives them, for regress_out. {error}"
+        ) from None
+    chunks = (*scores.chunks[:-1], -1)
+    positions, values = (
+        dask.array.from_array(array.reshape(*samples.shape, array.shape[1]), chunks)
+        for array in (design.positions, design.values)
+    )
+    width = scores.shape[-1] + design.size
+    return scores.map_blocks(
+        _joined,
+        positions,
+        values,
+        design.size,
+        dtype=float,
+        chunks=(*scores.chunks[:-1], (width,)),
+        meta=np.empty((0,) * scores.ndim),
+    )
+
+
+def _joined(scores: Floats, positions: Index, values: Floats, size: int) -> Floats:
+    entries = positions.shape[-1]
+    design = Design(positions.reshape(-1, entries), values.reshape(-1, entries), size).dense()
+    return np.concatenate([scores, design.reshape(*scores.shape[:-1], size)], axis=-1)
 
 
 def _reconstruct(scores: Floats, patterns: Floats, shape: tuple[int, ...]) -> Floats:

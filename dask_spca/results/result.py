@@ -16,13 +16,15 @@ from dask_spca._util.text import listing
 from dask_spca._util.version import __version__
 from dask_spca.errors import InputError
 from dask_spca.fitting.analysis import Solution
+from dask_spca.fitting.preparing import Preparation
 from dask_spca.inputs.from_zarr import open_node
 from dask_spca.labels import Labels
+from dask_spca.labels.covariates import Covariates
 from dask_spca.labels.labels import FeatureGrid
 from dask_spca.solver import Components, explain
 from dask_spca.table.file_storage import naming_damage
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # only for results of prepared data, which release 1 would transform raw
 
 
 @dataclass(frozen=True)
@@ -59,14 +61,23 @@ _IN_EVERY_RESULT = {
     "n_samples": Entry((), "samples"),
 }
 # A later variable goes here, since saved results lack it.
-_IN_SOME_RESULTS: dict[str, Entry] = {}
+_IN_SOME_RESULTS = {
+    "clip_low": Entry((), "lowest value after clipping", True, 1),
+    "clip_high": Entry((), "highest value after clipping", True, 1),
+    "covariate_effect": Entry(("covariate",), "effect of the covariate", True, None),
+    "covariate_mean": Entry(("covariate",), "mean of the covariate", unit_power=None),
+}
+_GIVEN_BY = {
+    "clip": ("clip_low", "clip_high"),
+    "regress_out": ("covariate_effect", "covariate_mean"),
+}
 SCHEMA = _IN_EVERY_RESULT | _IN_SOME_RESULTS
 _RESERVED = {*SCHEMA, "component", "other_component", "budget", "loading"}
 
 
-def require_free_names(labels: Labels) -> None:
+def require_free_names(labels: Labels, regressed: bool = False) -> None:
     used = {*labels.coords, *(dim for grid in labels.grids for dim in grid.dims)}
-    for name in sorted(used & _RESERVED):
+    for name in sorted(used & (_RESERVED | {"covariate"} if regressed else _RESERVED)):
         raise InputError(
             f"The result uses the name {name!r} itself. Rename that dimension or coordinate of "
             "the input."
@@ -74,7 +85,11 @@ def require_free_names(labels: Labels) -> None:
 
 
 def build(
-    solution: Solution, labels: Labels, options: Mapping[str, Any], budgets: Sequence[Any] | None
+    solution: Solution,
+    labels: Labels,
+    preparation: Preparation,
+    options: Mapping[str, Any],
+    budgets: Sequence[Any] | None,
 ) -> xr.Dataset:
     """One fit, or with `budgets` a path of fits."""
     features = solution.features
@@ -89,6 +104,12 @@ def build(
         "total_variance": features.total_variance,
         "n_samples": features.n_samples if solution.samples_known else np.nan,
     }
+    if preparation.bounds is not None:
+        common["clip_low"], common["clip_high"] = preparation.bounds[:, features.in_use]
+    covariates = preparation.covariates
+    if effects := features.effects:
+        common["covariate_mean"] = effects.mean
+        common["covariate_effect"] = covariates.about_their_mean(effects.coefficients, effects.mean)
     variables = {}
     for name, entry in SCHEMA.items():
         if name not in common and name not in fits[0]:  # only some options give it
@@ -115,12 +136,15 @@ def build(
     if budgets is not None:
         coords["budget"] = ("budget", list(budgets), {"long_name": "non-zero loadings allowed"})
     attrs = {
-        "format_version": FORMAT_VERSION,
+        "format_version": FORMAT_VERSION if preparation or options.get("preprocess") else 1,
         "dask_spca_version": __version__,
         "method": solution.method,
         "n_passes": solution.n_passes,
         "options": json.dumps({**options, "variables": labels.names}),
     }
+    if covariates:
+        coords["covariate"] = ("covariate", np.array(covariates.names, object))
+        attrs["covariates"] = json.dumps(covariates.record())
     return xr.Dataset(variables, coords | {k: v.copy() for k, v in labels.coords.items()}, attrs)
 
 
@@ -148,7 +172,8 @@ def _fit_values(solution: Solution, components: Components, product: Floats) -> 
 def analysed_units(labels: Labels, options: Mapping[str, Any]) -> str | None:
     """The units of scores, where the variables have the same."""
     units = {grid.attrs.get("units") for grid in labels.grids}
-    return "1" if options["standardize"] else units.pop() if len(units) == 1 else None
+    pure = options["standardize"] or options.get("preprocess")
+    return "1" if pure else units.pop() if len(units) == 1 else None
 
 
 def _attributes(entry: Entry, units: str | None, grid: FeatureGrid | None = None) -> dict[str, str]:
@@ -178,20 +203,35 @@ class Result:
                 "or with --budget."
             )
         if "component" not in result.dims:
-            stems = {stem for stem, entry in SCHEMA.items() if entry.dims}
+            stems = {stem for stem, entry in SCHEMA.items() if "component" in entry.dims}
             by_component = [name for name in result.data_vars if _stem(str(name)) in stems]
             result = result.drop_vars("component").assign(
                 result[by_component].expand_dims("component")
             )
         options = json.loads(result.attrs["options"])
         present = {_stem(str(name)) for name in result.data_vars}
-        if lacking := [name for name in _IN_EVERY_RESULT if name not in present]:
+        needed = [
+            *_IN_EVERY_RESULT,
+            *(n for k, v in _GIVEN_BY.items() if options.get(k) for n in v),
+        ]
+        if lacking := [name for name in needed if name not in present]:
             raise InputError(f"The result lacks {listing(lacking)}. Keep all of its variables.")
         return cls(result, Labels.of(result, "feature_mean", options["variables"]), options)
 
     def flat(self, name: str) -> Floats:
         """A per-feature variable, with one last axis over all features."""
         return self.labels.flat(self.dataset, name, SCHEMA[name].dims)
+
+    @property
+    def bounds(self) -> Floats | None:
+        """Of `clip`."""
+        if self.options.get("clip") is None:
+            return None
+        return np.array([self.flat("clip_low"), self.flat("clip_high")])
+
+    @property
+    def covariates(self) -> Covariates:
+        return Covariates.of(json.loads(self.dataset.attrs.get("covariates", "[]")))
 
     def ranked(self) -> Iterator[tuple[int, Index, Floats]]:
         """Each component's number, its features and their non-zero loadings, largest first."""

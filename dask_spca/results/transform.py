@@ -1,6 +1,5 @@
 """`transform`: lazy scores from data."""
 
-import math
 import uuid
 from dataclasses import dataclass, replace
 from itertools import product
@@ -14,6 +13,7 @@ from dask_spca._util.arrays import Floats, Index, Matrix
 from dask_spca._util.machine import blas_threads
 from dask_spca._util.scratch import Scratch
 from dask_spca.errors import InputError
+from dask_spca.fitting.preparing import with_steps
 from dask_spca.inputs import Source, open_source
 from dask_spca.inputs.source import bad_feature_error
 from dask_spca.labels import Labels
@@ -24,6 +24,7 @@ from dask_spca.passes.planning.planner import plan_scores
 from dask_spca.passes.planning.resources import Resources
 from dask_spca.passes.running.locally import in_turns
 from dask_spca.reductions.centring import fill_gaps, shifted
+from dask_spca.reductions.covariates import Design
 from dask_spca.results.result import Result, analysed_units
 from dask_spca.table import Band, Box, Grid, Table
 from dask_spca.table.grid import box_shape, within
@@ -102,7 +103,7 @@ def transform(result: Any, data: Any, **options: Any) -> xr.DataArray:
         {"units": units} if (units := analysed_units(fitted.labels, fitted.options)) else {}
     )
     coords = {
-        **_dated(source.sample_coordinates()),
+        **_dated(source.samples.coordinates(*fitted.covariates.labels(source.samples))),
         "component": fitted.dataset["component"].variable,
     }
     scores = xr.DataArray(values, coords, (*source.sample_dims, "component"), "scores", attrs)
@@ -139,13 +140,18 @@ def _open_like(
     if "features" in options:
         raise InputError("The result fixes which features are used. Leave out features.")
     read = TransformOptions.given_to("transform", inherited | options)
-    opening = ReadOptions(**vars(read.only(OpenOptions)))
-    return open_source(data, opening, fitted.labels, for_scores=True), read
+    terms = fitted.options.get("regress_out")
+    opening = ReadOptions(**vars(read.only(OpenOptions)), regress_out=terms)
+    source, bounds = open_source(data, opening, fitted.labels, for_scores=True), fitted.bounds
+    if bounds is not None:  # features that the fit lacks have no loading, so any bounds will do
+        bounds = np.nan_to_num(bounds[:, positions(source.labels, fitted.labels)])
+    table = with_steps(source.table, fitted.options.get("preprocess"), bounds)
+    return replace(source, table=table), read
 
 
 @dataclass(frozen=True)
 class _Projection:
-    """scores = (x - origin) @ coefficients + constant, on the columns with a non-zero loading."""
+    """scores = (x - origin - design @ effects) @ coefficients + constant, on the loaded columns."""
 
     columns: Index
     origin: Floats  # the means, in stored units
@@ -153,6 +159,8 @@ class _Projection:
     constant: Floats
     fills_gaps: bool
     labels: Labels
+    design: Design | None  # of all samples
+    effects: Floats  # of its covariates on the columns, in stored units
 
     @classmethod
     def of(cls, fitted: Result, source: Source, missing: str) -> "_Projection":
@@ -177,6 +185,12 @@ class _Projection:
         )
         scale, offset = (values[columns] for values in source.table.packing())
         constant = (0 if fitted.options["center"] else 1) * mean @ weighted
+        design = None
+        effects: Floats = np.zeros((0, len(columns)))
+        if fitted.covariates:
+            design = fitted.covariates.design(source.samples, source.table.sample_numbers)
+            effects = fitted.flat("covariate_effect")[:, features]
+            mean = mean - fitted.dataset["covariate_mean"].values @ effects
         return cls(
             columns,
             (mean - offset) / scale,
@@ -184,15 +198,23 @@ class _Projection:
             constant,
             missing == "mean",
             source.labels,
+            design,
+            effects / scale,
         )
 
-    def apply(self, block: Matrix, columns: Index, scratch: Scratch) -> tuple[Floats, Index, Index]:
+    def apply(
+        self, block: Matrix, rows: Index, columns: Index, scratch: Scratch
+    ) -> tuple[Floats, Index, Index]:
         """A band's share of the scores, and per sample the number of gaps and one's column."""
         here = np.searchsorted(self.columns, columns)
         origin, coefficients = self.origin[here], self.coefficients[here]
         gaps = example = np.zeros(block.shape[0], np.intp)
+        design, effects = self.design[rows] if self.design else None, self.effects[:, here]
+        removed = design.times(effects @ coefficients) if design else 0
         if not isinstance(block, np.ndarray) and np.isfinite(block.data).all():
-            return block.astype(float) @ coefficients - origin @ coefficients, gaps, example
+            # Most of the coefficients are zero too.
+            scores = (block @ type(block)(coefficients)).toarray()
+            return scores - origin @ coefficients - removed, gaps, example
         values = shifted(
             block if isinstance(block, np.ndarray) else block.toarray(), origin, scratch
         )
@@ -202,7 +224,9 @@ class _Projection:
                 raise bad_feature_error(feature, "infinity")
             holes = fill_gaps(values, np.zeros(len(columns)))
             gaps, example = holes.sum(axis=1), columns[holes.argmax(axis=1)]
-        return values @ coefficients, gaps, example
+            if design:  # a gap's residual is zero
+                np.copyto(values, design.sparse() @ effects, where=holes)
+        return values @ coefficients - removed, gaps, example
 
 
 def _scores(
@@ -227,12 +251,12 @@ def _block_scores(
     box: Box,
     scratch: Scratch,
 ) -> Floats:
-    n_rows = math.prod(box_shape(box))
+    n_rows = len(numbers := table.rows_in(box))
     scores = np.tile(projection.constant, (n_rows, 1))
     gaps, example = np.zeros(n_rows, np.intp), np.zeros(n_rows, np.intp)
     for band in bands:
         block = table.read((box, band), scratch)
-        share, found, column = projection.apply(block, np.asarray(band.columns), scratch)
+        share, found, column = projection.apply(block, numbers, np.asarray(band.columns), scratch)
         scores, gaps, example = scores + share, gaps + found, np.where(found, column, example)
     empty = gaps == len(projection.columns)
     if not projection.fills_gaps and (partial := (gaps > 0) & ~empty).any():

@@ -99,7 +99,7 @@ def _is_sealed(part: Part, length: int) -> bool:
 
 
 def _label(source: Source, position: int) -> str | None:
-    labels = source.sample_coordinates().get(source.sample_dims[0])
+    labels = source.samples.coordinates().get(source.sample_dims[0])
     return None if labels is None else str(labels.values[position])
 
 

@@ -13,20 +13,24 @@ from dask_spca._util.arrays import Index, Mask
 from dask_spca._util.text import listing
 from dask_spca.errors import InputError
 from dask_spca.fitting.analysis import require_samples
-from dask_spca.fitting.planned import full_moments, planned
+from dask_spca.fitting.planned import full_moments, read_planned
+from dask_spca.fitting.preparing import Preparation, Prepared
 from dask_spca.inputs import Source, open_source
 from dask_spca.inputs.source import bad_feature_error
 from dask_spca.labels import Labels
 from dask_spca.labels.alignment import positions
+from dask_spca.labels.covariates import Covariates
 from dask_spca.options import CovarianceOptions
+from dask_spca.options.selections import GIVEN
 from dask_spca.reductions import BadFeature, Means, Missing, Moments, merge_moments
 from dask_spca.results.result import require_free_names
 from dask_spca.streaming import store
 from dask_spca.streaming.bookmarks import Bookmark, require_no_overlap
 from dask_spca.streaming.given_matrix import read_matrix
-from dask_spca.table.versions import Version, of_one_version
 
 logger = logging.getLogger("dask_spca")
+
+_FIXED = ("missing", "preprocess", "highly_variable", "clip", "regress_out")  # by the first pass
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +49,7 @@ class Covariance:
     samples_known: bool = True
     # The state that the path it was loaded from is known to hold. Its updates share this dict.
     saved_as: dict[str, str] = field(default_factory=dict)
+    preparation: Preparation = field(default_factory=Preparation)
 
     @property
     def n_samples(self) -> int | None:
@@ -56,7 +61,9 @@ class Covariance:
         """The covariance (ddof=1), with grids flattened and NaN for features that were left out."""
         require_samples(self.moments.means.n_samples)
         features = np.flatnonzero(self.selected)
-        values = self.moments.scatter / (self.moments.means.n_samples - 1)
+        moments = self.moments.copy()
+        moments.remove_covariates(float(np.finfo(self.precision).eps))
+        values = np.divide(moments.scatter, moments.means.n_samples - 1, out=moments.scatter)
         if len(values) < len(features):
             used = np.searchsorted(features, self.moments.columns)
             known, values = values, np.full((len(features), len(features)), np.nan)
@@ -96,6 +103,7 @@ class Covariance:
         The reading options of the first pass apply, unless `options` give others.
         """
         asked = self._options("update", options)
+        self._require_no_gaps()
         source = open_source(data, asked, self.labels)
         bookmarks = _bookmarks(source)
         require_no_overlap(self.bookmarks, bookmarks)
@@ -104,6 +112,7 @@ class Covariance:
     def catch_up(self, path: str | PathLike[str], **options: Any) -> "Covariance":
         """This covariance with the samples appended to a store since it last read that store."""
         asked = self._options("catch_up", options)
+        self._require_no_gaps()
         source = open_source(path, asked, self.labels)
         if source.location is None or source.location not in self.bookmarks:
             raise InputError(
@@ -140,6 +149,12 @@ class Covariance:
                 f"The covariances treat gaps differently, {self._missing()!r} against "
                 f"{other._missing()!r}. Build both with the same missing."
             )
+        for name in ("preprocess", "regress_out"):
+            if (asked := self._fixed(name)) != other._fixed(name):
+                raise InputError(
+                    f"The covariances differ in {name}, {asked!r} against {other._fixed(name)!r}. "
+                    "Build both with the same."
+                )
         ours, theirs = self.labels.names, other.labels.names
         if set(ours) != set(theirs) and None not in ours + theirs:
             raise InputError(
@@ -169,13 +184,24 @@ class Covariance:
             feature = other.labels.describe(int(differ.argmax()))
             raise InputError(
                 f"Only one of the covariances selects the feature {feature}. Build both with the "
-                "same features."
+                "same features, or add the other's data with update."
             )
+        bounds = self._preparation_of(places).bounds, other.preparation.bounds
+        if (bounds[0] is not None or bounds[1] is not None) and not np.array_equal(*bounds):  # type: ignore[arg-type]
+            raise InputError(
+                "The covariances were clipped at different values, since clip depends on the data. "
+                "Build one, and add the other's data with update."
+            )
+        self._require_no_gaps()
+        other._require_no_gaps()
+        covariates = self.preparation.covariates.union(other.preparation.covariates)
+        ours, theirs = (part._with_covariates(covariates) for part in (self, other))
+        missing = "raise" if covariates and self._missing() == "mean" else self._missing()
         try:
-            moments = merge_moments(
-                self.moments.copy(), other.moments.placed(places, self.labels.size), self._missing()
-            )
+            moments = merge_moments(ours.copy(), theirs.placed(places, self.labels.size), missing)
         except BadFeature as bad:
+            if missing != self._missing():
+                raise _gaps_error() from None
             raise bad_feature_error(self.labels.describe(bad.column), bad.problem) from None
         precisions = [part.precision for part in (self, other) if part.n_samples]
         precision = min(precisions, default=self.precision)
@@ -184,7 +210,25 @@ class Covariance:
             moments=moments,
             precision=precision,
             bookmarks={**self.bookmarks, **other.bookmarks},
+            preparation=replace(self.preparation, covariates=covariates),
         )
+
+    def _with_covariates(self, wider: Covariates) -> Moments:
+        means = self.moments.means
+        sums = means.covariates.widened(self.preparation.covariates.among(wider), len(wider))
+        return replace(self.moments, means=replace(means, covariates=sums))
+
+    def _preparation_of(self, places: Index) -> Preparation:
+        bounds = self.preparation.bounds
+        return replace(self.preparation, bounds=None if bounds is None else bounds[:, places])
+
+    def _require_no_gaps(self) -> None:
+        if self.preparation.has_gaps:
+            raise _gaps_error()
+
+    def _fixed(self, name: str) -> Any:
+        asked: dict[str, Any] = {name: (self.reading or {}).get(name)}
+        return getattr(CovarianceOptions(**asked), name)
 
     def _missing(self) -> Missing:
         if self.reading is None:
@@ -196,18 +240,28 @@ class Covariance:
         return missing
 
     def _options(self, caller: str, options: Mapping[str, Any]) -> CovarianceOptions:
-        if options.get("missing", self._missing()) != self._missing() or "features" in options:
+        self._missing()
+        reading = {**(self.reading or {}), "features": None}
+        if (
+            reading.get("samples") == GIVEN
+        ):  # a mask or labels, which were for the first batch alone
+            reading["samples"] = None
+        asked = CovarianceOptions.given_to(caller, reading | dict(options))
+        if "features" in options or any(getattr(asked, n) != self._fixed(n) for n in _FIXED):
             raise InputError(
-                "missing and features are fixed by a covariance's first pass. Leave them out."
+                "preprocess, highly_variable, clip, regress_out, missing and features are fixed "
+                "by a covariance's first pass. Leave them out."
             )
-        return CovarianceOptions.given_to(caller, {**(self.reading or {}), **options})
+        return asked
 
     def _read(
         self, source: Source, options: CovarianceOptions, bookmarks: dict[str, Bookmark]
     ) -> "Covariance":
-        selected = self.selected[self._places_of(source.labels)]
+        places = self._places_of(source.labels)
+        selected = self.selected[places]
         table = replace(source.table, selected=None if selected.all() else np.flatnonzero(selected))
-        return _read(replace(source, table=table), options, bookmarks)
+        like = self._preparation_of(places)
+        return _read(Prepared.of(replace(source, table=table), options, like), options, bookmarks)
 
     def _places_of(self, labels: Labels) -> Index:
         """Where the features of `labels` lie among ours."""
@@ -225,6 +279,14 @@ class Covariance:
         return places
 
 
+def _gaps_error() -> InputError:
+    return InputError(
+        "With regress_out, a feature that has gaps is fitted on its own values, and new samples "
+        "would change every one of its residuals. Build the covariance from all the data at once, "
+        "or with missing='drop_features'."
+    )
+
+
 def _agree(ours: Moments, theirs: Moments, precision: str) -> bool:
     """Whether they differ by rounding only."""
     if not np.array_equal(ours.means.count, theirs.means.count):
@@ -238,25 +300,21 @@ def _agree(ours: Moments, theirs: Moments, precision: str) -> bool:
 
 
 def read_covariance(source: Source, options: CovarianceOptions) -> Covariance:
-    return _read(source, options, _bookmarks(source))
+    return _read(Prepared.of(source, options), options, _bookmarks(source))
 
 
 def _bookmarks(source: Source, earlier: Bookmark | None = None) -> dict[str, Bookmark]:
     return {source.location: Bookmark.at_end(source, earlier)} if source.location else {}
 
 
-def _read(source: Source, options: CovarianceOptions, bookmarks: dict[str, Bookmark]) -> Covariance:
-    require_free_names(source.labels)
-    table = source.table
-
-    def read(version: Version) -> Moments:
-        with planned(source, version, options, "covariance") as (runner, plan):
-            return full_moments(source, runner, plan, options.missing)
-
+def _read(
+    prepared: Prepared, options: CovarianceOptions, bookmarks: dict[str, Bookmark]
+) -> Covariance:
+    labels = prepared.source.labels
+    require_free_names(labels, bool(options.regress_out))
     version = next((mark.version for mark in bookmarks.values()), None)
-    moments = of_one_version(table, read, options.checkpoint is not None, version)
-    selected = np.zeros(source.labels.size, bool)
+    moments, prepared = read_planned(prepared, options, "covariance", full_moments, version=version)
+    table, selected = prepared.source.table, np.zeros(labels.size, bool)
     selected[table.features_of(np.arange(table.n_columns))] = True
-    return Covariance(
-        moments, source.labels, selected, table.dtype.name, options.lasting(), bookmarks
-    )
+    kept = table.dtype.name, options.lasting(), bookmarks
+    return Covariance(moments, labels, selected, *kept, preparation=prepared.preparation)

@@ -33,13 +33,15 @@ from dask_spca._util.files import (
 from dask_spca._util.packing import flattened, rebuilt
 from dask_spca._util.version import __version__
 from dask_spca.errors import InputError
+from dask_spca.fitting.preparing import Preparation
 from dask_spca.inputs.from_zarr import open_node
 from dask_spca.labels import Labels
+from dask_spca.labels.covariates import Covariates
 from dask_spca.reductions import Moments
 from dask_spca.streaming.bookmarks import Bookmark
 from dask_spca.table.remote import fetch
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # only for covariances of prepared data, which release 1 would misread
 _CHUNK_CELLS = 2**22
 
 
@@ -79,9 +81,10 @@ def _write_state(root: Path, covariance: Mapping[str, Any]) -> str:
     try:
         _write_arrays(state, covariance)
         flush(state)
+        prepared = covariance["preparation"] or (covariance["reading"] or {}).get("preprocess")
         attributes = {
             "dask_spca": "covariance",
-            "format_version": FORMAT_VERSION,
+            "format_version": FORMAT_VERSION if prepared else 1,
             "current": state.name,
         }
         with replaced_atomically(root / "zarr.json") as temporary:
@@ -99,10 +102,16 @@ def _write_state(root: Path, covariance: Mapping[str, Any]) -> str:
 
 def _write_arrays(state: Path, covariance: Mapping[str, Any]) -> None:
     arrays, labels = flattened(covariance["moments"]), covariance["labels"]
+    preparation = covariance["preparation"]
+    if preparation.bounds is not None:
+        arrays["bounds"] = preparation.bounds
     attributes = {
         "dask_spca_version": __version__,
         "n_samples": int(arrays.pop("n_samples")),
         "variables": labels.names,
+        "arrays": list(arrays),
+        "covariates": preparation.covariates.record(),
+        "has_gaps": preparation.has_gaps,
         "bookmarks": {place: asdict(mark) for place, mark in covariance["bookmarks"].items()},
         **{key: covariance[key] for key in ("precision", "reading", "samples_known")},
     }
@@ -168,7 +177,7 @@ def _read_state(state: Any) -> dict[str, Any]:
         raise ValueError("the labels have changed")
     features = xr.open_zarr(state.store_path / "features", consolidated=True, chunks=None).load()
     labels = Labels.of(features, "selected", attrs["variables"])
-    names = flattened(Moments.empty(0))
+    names = attrs.get("arrays", flattened(Moments.empty(0)))
     arrays = {name: state[name][...] for name in names if name != "n_samples"}
     filled = (v < 0 if v.dtype.kind == "i" else np.isnan(v) for v in arrays.values())
     if any(cells.any() for cells in filled):
@@ -176,6 +185,11 @@ def _read_state(state: Any) -> dict[str, Any]:
     return {
         "moments": rebuilt(Moments, arrays | {"n_samples": attrs["n_samples"]}),
         "labels": labels,
+        "preparation": Preparation(
+            arrays.get("bounds"),
+            Covariates.of(attrs.get("covariates", ())),
+            attrs.get("has_gaps", False),
+        ),
         "selected": labels.flat(features, "selected"),
         "bookmarks": {
             place: Bookmark.restored(place, labels.names, mark)

@@ -133,7 +133,9 @@ class InMemory(Storage):
             slice(min(span.start for span in spans), max(span.stop for span in spans))
             for spans in zip(*boxes, strict=True)
         )
-        return InMemory(self.read(bounds, Scratch()), bounds)
+        share = InMemory(self.read(bounds, Scratch()), bounds)
+        share.grid = self.grid  # rows are still numbered within the whole
+        return share
 
     def stamps(self, axis: int, length: int) -> Stamps:
         mapped = getattr(self.values, "filename", None)

@@ -25,13 +25,14 @@ def cell_bytes(table: Table) -> float:
 
 def stored_bytes(table: Table) -> float:
     """The decoded size of the chunks that a pass touches."""
-    return table.n_rows * table.width_read * cell_bytes(table)
+    return table.rows_read * table.width_read * cell_bytes(table)
 
 
 def block_bytes(table: Table, cells: float, threads: int) -> float:
     """Memory for reading so many cells: the block, its converted copies, and chunks in flight."""
     size = cells * cell_bytes(table)
     storages = table.storages
+    size *= 1 + (table.kept is not None)  # the chosen rows are copied out
     prefetched = 1 + any(storage.remote for storage in storages)
     if density(table) is not None:
         return (_SPARSE_COPIES + prefetched - 1) * size + sum(s.reading_bytes for s in storages)

@@ -32,6 +32,12 @@ class Workload:
     durable: bool  # it writes checkpoints
     sea: Index | None = None  # the only columns that can be complete, if a sample has shown them
     n_covariates: int = 0
+    stand_ins: bool = False  # the columns are yet to be chosen
+
+    @property
+    def may_peek(self) -> bool:
+        """Whether one sample can show which columns will be in use."""
+        return self.missing != "mean" and not self.stand_ins
 
     @property
     def n_components(self) -> int:

@@ -28,6 +28,8 @@ class Plan:
     solving_bytes: int = 0  # between passes
     base_bytes: int = 0
     sea: Index | None = field(default=None, repr=False, compare=False)  # see `Workload`
+    # The pass that `highly_variable` and `clip` take first.
+    summary: "Plan | None" = field(default=None, repr=False)
 
     @property
     def method(self) -> Literal["covariance", "reduced"]:
@@ -40,21 +42,25 @@ class Plan:
     @property
     def passes(self) -> int:
         """Exact for the full covariance and for kept data; otherwise the usual number."""
+        return self._own_passes + (self.summary is not None)
+
+    @property
+    def _own_passes(self) -> int:
         return 1 if self.route == Route.FULL or self.keep else USUAL_PASSES
 
     @property
     def bytes_to_read(self) -> int:
-        return int(self.passes * self.pass_bytes * (1 if self.keep else self.schedule.rereads))
+        own = self._own_passes * self.pass_bytes * (1 if self.keep else self.schedule.rereads)
+        return int(own) + (self.summary.bytes_to_read if self.summary else 0)
 
     @property
     def peak_memory(self) -> int:
-        return (
-            self.base_bytes + self.kept_bytes + max(self.schedule.working_bytes, self.solving_bytes)
-        )
+        own = self.kept_bytes + max(self.schedule.working_bytes, self.solving_bytes)
+        return self.base_bytes + max(own, self.summary.peak_memory if self.summary else 0)
 
     def __str__(self) -> str:
         schedule = self.schedule
-        passes = str(self.passes) if self.passes == 1 else f"usually {self.passes}"
+        passes = str(self.passes) if self._own_passes == 1 else f"usually {self.passes}"
         if self.keep:
             passes += ", after which the data stays in memory"
         elif schedule.rereads > 1:

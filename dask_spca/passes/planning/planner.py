@@ -24,6 +24,7 @@ from dask_spca.passes.planning.demands import (
     reading_seconds,
     reduced_demand,
     scores_demand,
+    summary_demand,
 )
 from dask_spca.passes.planning.plan import USUAL_PASSES, Plan
 from dask_spca.passes.planning.resources import Resources
@@ -66,9 +67,13 @@ def _sea(work: Workload) -> Index | None:
     gridded = any(len(part.feature_axes) > 1 for part in table.parts)
     cheap = table.samples.largest * table.width_read <= _LARGEST_PEEK
     computed = any(storage.computed for storage in table.storages)
-    if not (gridded and cheap and table.n_rows) or computed or work.missing == "mean":
+    if not (gridded and cheap and table.n_rows) or computed or not work.may_peek:
         return None
-    first = tuple(slice(span.start, span.start + 1) for span in table.samples[0])
+    number = table.first_sample * math.prod(table.samples.shape[1:])
+    at = np.unravel_index(
+        number if table.kept is None else table.sample_numbers[0], table.samples.shape
+    )
+    first = tuple(slice(int(i), int(i) + 1) for i in at)
     found = np.flatnonzero(~np.isnan(table.connect(1).read((first, table.band()), Scratch())))
     return found if 0 < len(found) < table.n_columns else None
 
@@ -97,6 +102,16 @@ def plan_scores(table: Table, resources: Resources, n_components: int) -> Schedu
     if schedule := planner(resources):
         return schedule
     raise _refusal("A transform", planner, resources, "store the data in smaller chunks")
+
+
+def plan_summary(table: Table, resources: Resources, per_column: float, durable: bool) -> Plan:
+    """For a pass that gives so many bytes for each column, which it can add up tile by tile."""
+    table = table.measured()
+    demand = summary_demand(table, resources.costs, per_column)
+    planner = partial(schedule_pass, table, demand=demand, cut="tiles", durable=durable)
+    if schedule := planner(resources):
+        return _plan(Route.FULL, table, schedule, demand.seconds)
+    raise _refusal("Preparing the data", planner, resources, "store it in smaller chunks")
 
 
 def _refusal(

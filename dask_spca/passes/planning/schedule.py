@@ -61,6 +61,9 @@ def schedule_pass(
     """The best schedule that fits, if any. A `durable` pass saves each task's result."""
     if demand.shared_bytes + demand.result_bytes > resources.room:
         return None
+    if table.needs_whole_rows and cut == "columns":
+        return None
+    cut = "rows" if table.needs_whole_rows else cut
     schedules = _Pass(table, resources, demand, cut, durable).from_best_to_smallest()
     return next((one for one in schedules if one.working_bytes <= resources.room), None)
 
@@ -122,7 +125,9 @@ class _Pass:
         lanes = self.resources.threads * self.resources.processes
         # Small blocks would leave too few requests in flight.
         tasks = lanes if remote and not self.durable else self._task_count(lanes)
-        return int(min(cells, math.ceil(table.n_rows / tasks) * table.width_read, costs.most_cells))
+        return int(
+            min(cells, math.ceil(table.rows_read / tasks) * table.width_read, costs.most_cells)
+        )
 
     def _cut_into(self, cells: int, slabs: bool) -> tuple[Grid, int | None, int, int]:
         """The blocks' rows, their width and number, and the cells in the heaviest."""

@@ -28,7 +28,7 @@ logger = logging.getLogger("dask_spca")
 
 FORMAT_VERSION = 1
 _MANIFEST = "checkpoint.npz"
-_OUR_FILES = re.compile(r"\..*|checkpoint\.npz|pass-\d+\.npz")
+_OUR_FILES = re.compile(r"\..*|checkpoint\.npz|(\w+-)?pass-\d+\.npz")
 _MISMATCHES = {
     "source": "for other data, or the data has been rewritten since",
     "shape": "for data of another shape",
@@ -40,6 +40,7 @@ _MISMATCHES = {
 class Checkpoint:
     folder: Path
     data: str  # a digest of what is read. Each file holds it, as two jobs may share the folder
+    stage: str = ""  # starts the names of passes that are not a route's own
 
     @classmethod
     def open(
@@ -77,7 +78,7 @@ class Checkpoint:
         return opened, _resumed(saved["plan"], plan.schedule, resources, folder)
 
     def for_pass(self, number: int, reduction: Reduction[Any], layout: Any) -> "SavedPass":
-        path = self.folder / f"pass-{number}.npz"
+        path = self.folder / f"{self.stage}pass-{number}.npz"
         return SavedPass(path, reduction.state, digest([self.data, reduction, layout]))
 
 

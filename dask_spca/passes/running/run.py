@@ -26,7 +26,7 @@ from dask_spca.passes.running.locally import run_locally
 from dask_spca.passes.running.on_cluster import run_on_cluster, stop_if_cancelled
 from dask_spca.reductions import Block, Reduction
 from dask_spca.table import Band, Grid, Region, Table
-from dask_spca.table.grid import Box, flat_positions
+from dask_spca.table.grid import Box
 from dask_spca.table.storage import Graph
 from dask_spca.table.versions import Version
 
@@ -38,7 +38,7 @@ class Job:
     """The blocks of one task: some boxes of samples, crossed with some bands of columns."""
 
     samples: Grid | Sequence[Box]
-    boxes: range
+    boxes: Sequence[int]
     bands: tuple[Band, ...]
 
     def __len__(self) -> int:
@@ -111,11 +111,12 @@ class Runner:
 
     def _jobs(self, columns: Index | None) -> list[Job]:
         samples, width = self.schedule.samples, self.schedule.band_width
+        boxes = self.table.holding_rows(samples)
         if width is None:
             band = (self.table.band(columns),)
-            return [Job(samples, range(*span), band) for span in self._shares(len(samples))]
+            return [Job(samples, boxes[slice(*span)], band) for span in self._shares(len(boxes))]
         bands = tuple(self.table.bands(width, columns))
-        return [Job(samples, range(1), bands[slice(*span)]) for span in self._shares(len(bands))]
+        return [Job(samples, boxes, bands[slice(*span)]) for span in self._shares(len(bands))]
 
     def _scouting(self, boxes: Sequence[Box]) -> list[Job]:
         shares = self._shares(len(boxes), self.schedule.concurrency * self.resources.processes)
@@ -166,7 +167,7 @@ def _fold(
 ) -> T:
     def blocks() -> Iterator[Block]:
         for (box, band), values in zip(job, _read(table.connect(threads), job), strict=True):
-            yield Block(values, flat_positions(box, table.samples.shape), band.columns)
+            yield Block(values, table.rows_in(box), band.columns)
             after_block()
 
     with blas_threads(threads):
