@@ -5,6 +5,8 @@ import json
 import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ from dask_spca.table.stamps import Stamps
 from dask_spca.table.storage import REQUEST_BYTES, Storage
 from dask_spca.table.visibility import cannot_see, local_folder, metadata_key, require_visible
 from dask_spca.table.zarr_files import ZarrFiles
+from dask_spca.table.zstd_chunks import ZstdChunks
 
 logger = logging.getLogger("dask_spca")
 
@@ -46,6 +49,7 @@ class ZarrStorage(Storage):
             self.grid = _grid(array, of_files=False)
         self._fast: Any = None
         self._threads = 1
+        self._zstd = ZstdChunks.of(self.folder, array, self.grid) if self.folder else None
 
     @property
     def location(self) -> str:
@@ -100,11 +104,23 @@ class ZarrStorage(Storage):
                 list(
                     pool.map(lambda piece: self._read_into(out[within(piece, box)], piece), pieces)
                 )
+        elif self._zstd and out.size:
+            for piece in self._decode_into(self._zstd, out, box, scratch):
+                self._read_into(out[within(piece, box)], piece)
         else:
             for piece in self.grid.divide(box, cells):
                 self._read_into(out[within(piece, box)], piece)
         self._require_visible()  # a store that has gone since would have given fill values
         return out
+
+    def _decode_into(self, zstd: ZstdChunks, out: Array, box: Box, scratch: Scratch) -> list[Box]:
+        chunks, read = list(self.grid.touching(box)), partial(zstd.read_into, out, box)
+        if (lanes := min(self._threads, len(chunks))) <= 1:
+            return read(chunks, scratch)
+        cuts = pairwise(len(chunks) * lane // lanes for lane in range(lanes + 1))
+        with ThreadPoolExecutor(lanes) as pool:
+            left = pool.map(lambda span: read(chunks[slice(*span)], Scratch()), cuts)
+            return [part for parts in left for part in parts]
 
     def _fetch_into(self, out: Array, box: Box, cells: int) -> None:
         held, absent = self._fast.kvstore, []

@@ -14,7 +14,7 @@ import dask.local
 import dask.multiprocessing
 import dask.threaded
 import psutil
-from dask.base import get_scheduler
+from dask.base import get_scheduler, named_schedulers
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 
@@ -58,7 +58,9 @@ class Resources:
     def active(cls, memory_limit: int | None) -> "Resources":
         chosen = dask.config.get("scheduler", None)
         # Asking dask would import distributed, only to find that it has no client.
-        get = get_scheduler() if chosen or "distributed" in sys.modules else None
+        get = named_schedulers.get(chosen.lower()) if isinstance(chosen, str) else None
+        if get is None and (chosen or "distributed" in sys.modules):
+            get = get_scheduler()
         client: Any = getattr(get, "__self__", None)
         if not hasattr(client, "scheduler_info"):
             return cls._local(memory_limit, get or dask.threaded.get, chosen)
