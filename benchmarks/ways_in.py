@@ -10,10 +10,12 @@ import formats
 import peers
 from harness import arguments, compare, print_table
 from ours import SPARSITY, planted_fit
-from stores import Store
+from stores import Counts, Store
 
 USUAL = Store((400_000, 500), (8_192, 500))
 SMALL = Store((1_000, 20), (1_000, 20), support=4)
+COUNTS = Counts((200_000, 2_000), 200)
+FEW_COUNTS = Counts((1_000, 200), 40, support=4)
 LAYOUTS = {
     "float32": USUAL,
     "float64": replace(USUAL, dtype="float64"),
@@ -28,8 +30,8 @@ LAYOUTS = {
 
 
 def _opened(path, kind):
-    if kind in formats.FILES:
-        return f"{path}/{formats.FILES[kind][0]}"
+    if kind in (files := formats.FILES | formats.COUNTS):
+        return f"{path}/{files[kind][0]}"
     return formats.OBJECTS[kind](path)
 
 
@@ -84,6 +86,16 @@ def _inputs(store):
     return places | {kind: formats.saved(store.path, kind) for kind in formats.FILES}
 
 
+def _counts(store):
+    return {"path": store.path} | {kind: formats.saved(store.path, kind) for kind in formats.COUNTS}
+
+
+def sparse_inputs(sized, options):
+    places = _counts(COUNTS.toy() if options.toy else COUNTS)
+    contenders = {kind: (fit_from, {"path": path, "kind": kind}) for kind, path in places.items()}
+    compare("sparse input", contenders, options)
+
+
 def large_inputs(sized, options):
     places, where = _inputs(sized(USUAL)), {"path": sized(USUAL).path}
     contenders = {kind: (fit_from, {"path": path, "kind": kind}) for kind, path in places.items()}
@@ -99,12 +111,13 @@ def large_inputs(sized, options):
 
 def small_inputs(sized, options):
     """In one process, the best of many calls."""
-    rows = {}
-    for kind, path in _inputs(SMALL).items():
-        call = fit_from(path, kind, n_components=2, n_nonzero=4)
-        seconds = min(timeit.repeat(call, number=1, repeat=5 * options.repeats))
-        rows[kind] = {"milliseconds": f"{1000 * seconds:.1f}"}
-    print_table("1,000 x 20", rows)
+    for title, places in (("1,000 x 20", _inputs(SMALL)), ("1,000 x 200", _counts(FEW_COUNTS))):
+        rows = {}
+        for kind, path in places.items():
+            call = fit_from(path, kind, n_components=2, n_nonzero=4)
+            seconds = min(timeit.repeat(call, number=1, repeat=5 * options.repeats))
+            rows[kind] = {"milliseconds": f"{1000 * seconds:.1f}"}
+        print_table(title, rows)
 
 
 def layouts(sized, options):
@@ -125,7 +138,10 @@ def transforms(sized, options):
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (large_inputs, small_inputs, layouts, transforms)}
+    cases = {
+        case.__name__: case
+        for case in (large_inputs, sparse_inputs, small_inputs, layouts, transforms)
+    }
     options = arguments(__doc__, cases)
     for name in options.cases:
         cases[name](Store.toy if options.toy else lambda store: store, options)

@@ -3,6 +3,8 @@
 import decimal
 import io
 import os
+import subprocess
+import sys
 
 import anndata
 import dask.dataframe as dd
@@ -266,3 +268,35 @@ def test_a_damaged_file_is_named(name, damage, tmp_path):
             file.write(b"\xff" * (size // 8))
     with refused(f"Cannot read {path}"):
         spca.fit(path, **FIT)
+    if name == "v.nc" and damage == "overwritten":
+        with xr.open_dataset(path, chunks={}) as lazy, refused(f"Cannot read {path}"):
+            spca.fit(lazy.v * 2, **FIT)
+
+
+def test_a_sparse_matrix_that_points_beyond_its_columns(tmp_path):
+    cells().write_h5ad(path := tmp_path / "cells.h5ad")
+    with h5py.File(path, "r+") as file:
+        file["X/indices"][100] = 10**6
+    with refused(f"Cannot read {path}"):
+        spca.fit(path, **FIT)
+
+
+# A limit on the size of files fails a write as a full disk does.
+SMALL_DISK = """
+import resource
+from dask_spca.cli import main
+resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
+for name in ("s.nc", "s.zarr", "s.csv"):
+    assert main(["transform", "result.nc", "v.nc", "-o", name]) == 1
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs resource limits")
+def test_a_full_disk_names_the_output(tmp_path):
+    WRITERS["v.nc"](tmp_path / "v.nc")
+    spca.fit(tmp_path / "v.nc", **FIT).to_netcdf(tmp_path / "result.nc")
+    command = [sys.executable, "-B", "-c", SMALL_DISK]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    for line, name in zip(done.stderr.splitlines(), ("s.nc", "s.zarr", "s.csv"), strict=True):
+        assert f"Cannot write {tmp_path / name}" in line

@@ -291,3 +291,41 @@ def test_zeros_of_counts_and_rain_are_data(attrs, tmp_path):
     zarr.create_array(tmp_path / "v.zarr", data=stored, chunks=(10, 6), attributes=attrs)
     assert not (tmp_path / "v.zarr/c/1/0").exists()
     assert_means(tmp_path / "v.zarr", stored * attrs.get("scale_factor", 1))
+
+
+def test_files_that_xarray_joined_keep_their_own_ranges(tmp_path):
+    stored, paths = (100 * planted(40, 12)).astype("i2"), []
+    stored[::7, 3], stored[1::7, 4] = 9_000, 30_000
+    for i, (scale, highest) in enumerate([(0.01, 20_000), (0.02, 8_000), (0.03, 20_000)]):
+        attrs = {"scale_factor": scale, "valid_max": np.int16(highest)}
+        paths.append(in_netcdf(tmp_path / f"{i}.nc", stored, **attrs))
+    with xr.open_mfdataset(paths, combine="nested", concat_dim="time") as joined:
+        assert_means(joined, np.concatenate([by_netcdf4(path) for path in paths]))
+
+
+def test_a_loaded_zarr_array_that_was_changed_in_place(tmp_path):
+    values = planted(40, 12, mean=280)
+    path = in_zarr(tmp_path / "v.zarr", values, 3, valid_range=[200, 350])
+    changed = xr.open_zarr(path, consolidated=False).v.load()
+    changed -= 280
+    assert_means(changed, values - 280)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_default_fill_that_outlived_its_file(dtype):
+    values = planted(40, 12, dtype)
+    values[::9, 3] = fill = netCDF4.default_fillvals[dtype]
+    with refused(r"feature=3 holds 9.969209968386869e\+36"):
+        spca.fit(values, n_nonzero=3)
+    assert_means(values, np.where(values > 1e30, np.nan, values), fill_value=fill)
+
+
+@pytest.mark.parametrize("attrs", [{}, {"scale_factor": 0.01, "add_offset": 280.0}])
+def test_a_lost_chunk_behind_an_expression(attrs, tmp_path):
+    stored = (100 * planted(45, 12, mean=0 if attrs else 280)).astype("i4")
+    path = in_zarr(tmp_path / "v.zarr", stored, 3, **attrs)
+    (path / "v/c/4/0").unlink()
+    lazy = xr.open_zarr(path, consolidated=False).v
+    with refused("v/c/4/0 is absent"):
+        spca.covariance(lazy[2:] - 1)
+    assert_means(lazy[:36] - 1, lazy[:36].values - 1.0)

@@ -1,6 +1,7 @@
 """Writing outputs whole or not at all, and never over an input."""
 
 import atexit
+import errno
 import glob
 import os
 import shutil
@@ -78,8 +79,8 @@ def replaced_atomically(path: Path) -> Iterator[Path]:
     workplace = path.with_name(f".{path.name}.new-{uuid.uuid4().hex[:8]}")
     temporary, old = workplace / f"new{path.suffix}", workplace / "old"
     try:
-        workplace.mkdir()
-        with ExitStack() as locked:
+        with naming_full_disk(path), ExitStack() as locked:
+            workplace.mkdir()
             with suppress(OSError):  # some file systems of clusters have no locks
                 locked.enter_context(locket.lock_file(workplace / "lock"))
             yield temporary
@@ -93,6 +94,22 @@ def replaced_atomically(path: Path) -> Iterator[Path]:
         raise
     finally:
         _clear(workplace)
+
+
+@contextmanager
+def naming_full_disk(path: Path) -> Iterator[None]:
+    """Libraries name a temporary file or none, and netCDF does not even give the cause."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        cause = f"Cannot write {path} ({os.strerror(error.errno)})."
+        raise OSError(error.errno, f"{cause} Free some space, or choose another path.") from None
+    except RuntimeError as error:
+        if not str(error).startswith("NetCDF:"):
+            raise
+        raise OSError(f"Cannot write {path} ({error}). Check that its disk has room.") from None
 
 
 def remove_leftovers(folder: Path, pattern: str) -> None:

@@ -3,7 +3,7 @@
 tests/test_internals_still_hold.py fails when one of those parts changes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,11 @@ _TRANSPARENT = (
     "NativeEndiannessArray",
     "ZarrArrayWrapper",
 )
+# How dask and xarray name the steps that move values and change none.
+_SELECTING = (
+    *("original-", "open_dataset-", "xarray-", "getitem-", "shuffle-", "concatenate-", "stack-"),
+    *("transpose-", "reshape-", "rechunk-", "broadcast_to-"),
+)
 
 
 def is_loaded(variable: Any) -> bool:
@@ -23,12 +28,37 @@ def is_loaded(variable: Any) -> bool:
 
 def stored_chains(lazy: Any, kind: type) -> Iterator[list[Any]]:
     """For each array of a kind that a dask array reads: xarray's wrappers of it, then itself."""
+    return (chain for _, chain in _named_chains(lazy, kind))
+
+
+def _named_chains(lazy: Any, kind: type) -> Iterator[tuple[str, list[Any]]]:
     for name, layer in sorted(lazy.dask.layers.items()):
         chain = [layer.get(name) if name.startswith("original-") else None]
         while (inner := chain[-1]) is not None and not isinstance(inner, kind):
             chain.append(getattr(inner, "array", getattr(inner, "_array", None)))
         if inner is not None:
-            yield chain
+            yield name, chain
+
+
+def with_originals(lazy: Any, kind: type, new: Callable[[list[Any]], Any]) -> Any:
+    """The same dask array, which reads from `new(chain)` in place of each chain."""
+    from dask.highlevelgraph import HighLevelGraph
+
+    made = ((name, chain[0], new(chain)) for name, chain in _named_chains(lazy, kind))
+    layers: dict[str, Any] = {name: {name: array} for name, old, array in made if array is not old}
+    if not layers:
+        return lazy
+    graph = HighLevelGraph({**lazy.dask.layers, **layers}, lazy.dask.dependencies)
+    return type(lazy)(graph, lazy.name, lazy.chunks, meta=lazy._meta)
+
+
+def only_selects(lazy: Any) -> bool:
+    return all(name.startswith(_SELECTING) for name in lazy.dask.layers)
+
+
+def stored_attributes(backend: Any) -> dict[str, Any]:
+    """Those in the file, of one of xarray's backend arrays."""
+    return dict(backend.datastore.get_variables()[backend.variable_name].attrs)
 
 
 def stored_files(lazy: Any) -> list[str]:
@@ -39,14 +69,14 @@ def stored_files(lazy: Any) -> list[str]:
     found = set()
     for name, layer in graph.layers.items():
         inner = next(iter(layer.values())) if name.startswith("original-") else None
-        while inner is not None and not (file := _file_of(inner)):
+        while inner is not None and not (file := file_of(inner)):
             inner = getattr(inner, "array", getattr(inner, "_array", None))
         if inner is not None:
             found.add(str(file))
     return sorted(found)
 
 
-def _file_of(array: Any) -> Any:
+def file_of(array: Any) -> Any:
     """Of one of our own readers, of xarray's, of an h5py dataset or of a memory map."""
     if isinstance(path := getattr(array, "path", None), Path):
         return path
@@ -58,9 +88,13 @@ def untouched_chain(lazy: Any, kind: type) -> list[Any] | None:
     """The chain of a dask array that only reads and decodes one whole array."""
     if lazy.dask.layers.keys() == {lazy.name, f"original-{lazy.name}"}:
         for chain in stored_chains(lazy, kind):
-            if chain[-1].shape == lazy.shape and all(map(_only_decodes, chain[:-1])):
+            if chain[-1].shape == lazy.shape and only_decodes(chain):
                 return chain
     return None
+
+
+def only_decodes(chain: list[Any]) -> bool:
+    return all(map(_only_decodes, chain[:-1]))
 
 
 def _only_decodes(wrapper: Any) -> bool:
@@ -88,6 +122,11 @@ def as_task_objects(graph: dict[Any, Any]) -> dict[Any, Any]:
     from dask._task_spec import convert_legacy_graph
 
     return dict(convert_legacy_graph(graph))
+
+
+def shuffles(frame: Any) -> bool:
+    """Whether a dask DataFrame moves rows between partitions."""
+    return any("Shuffle" in type(step).__name__ for step in frame.optimize(fuse=False).expr.walk())
 
 
 def is_shuffle_barrier(node: Any) -> bool:

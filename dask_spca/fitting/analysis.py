@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dask_spca._util.arrays import Floats, Index
+from dask_spca._util.arrays import Floats, Index, Mask
 from dask_spca._util.machine import blas_thread_count, blas_threads
 from dask_spca.errors import InputError
 from dask_spca.fitting.cross_products import CrossProducts, first_pass, load
+from dask_spca.inputs.stored_values import DEFAULT_FILLS
 from dask_spca.labels import Labels
 from dask_spca.options import Scaling, SolverOptions
 from dask_spca.passes.planning.costs import Route
@@ -27,6 +28,7 @@ from dask_spca.solver import (
     solve_reduced,
 )
 
+_DEFAULT_FILL = DEFAULT_FILLS["float64"]
 # A feature of weight 0 is scaled to this size. Its square underflows, so it has no variance and is
 # never selected, yet its covariance with the scores can still be read off the products.
 _NO_WEIGHT = 2.0**-600
@@ -70,6 +72,10 @@ class Features:
             (
                 ~np.isfinite(variance),
                 "has a variance too large to compute. Rescale it, or set fill_value",
+            ),
+            (
+                _holds_default_fill(mean, squares, means.count[in_use]),
+                f"holds {_DEFAULT_FILL}, netCDF's mark of a missing value. Set fill_value to that",
             ),
         ):
             if bad.any():
@@ -223,3 +229,10 @@ class _Passes:
             products += np.outer(mean, mean @ vectors)
             block += np.outer(mean[subset], mean[subset])
         return products, block
+
+
+def _holds_default_fill(mean: Floats, squares: Floats, count: Index) -> Mask:
+    """It outlives its file in copies and arithmetic. Beside it, other values are as good as 0."""
+    with np.errstate(all="ignore"):
+        largest = mean + squares / (count * mean)
+    return (squares > 0) & np.isclose(largest, _DEFAULT_FILL, rtol=1e-4)

@@ -8,7 +8,7 @@ from dask.base import compute, is_dask_collection
 from dask.delayed import delayed
 
 from dask_spca._util.arrays import Array
-from dask_spca._util.lineage import shuffles
+from dask_spca._util.internals import shuffles
 from dask_spca.errors import InputError
 from dask_spca.inputs.columns import DATES, Columns, ColumnType, holds_dates
 from dask_spca.inputs.contents import Contents, Wanted

@@ -38,7 +38,7 @@ def from_netcdf(paths: list[Path], wanted: Wanted, options: ReadOptions) -> Cont
     choices = dict.fromkeys(name for data in opened for name in from_xarray.candidates(data))
     names = wanted.among(dict.fromkeys(str(k) for data in opened for k in data.variables), choices)
     files = dict(zip(paths, opened, strict=True))
-    fields = {name: _made_lazy(name, files, fill_value) for name in names}
+    fields = {name: _made_lazy(name, files, fill_value, wanted.for_scores) for name in names}
     # A folder may have one variable per file, and each its own grid.
     holders = {
         name: tuple(path for path in paths if name in files[path].variables) for name in names
@@ -70,21 +70,25 @@ def _contents(fields: Mapping[str, Field], joined: joining.Joined) -> Contents:
     return replace(found, time_dims=time_dims, member_dims=joined.member_dims)
 
 
-def _made_lazy(name: str, files: dict[Path, xr.Dataset], fill_value: Any) -> Field:
+def _made_lazy(
+    name: str, files: dict[Path, xr.Dataset], fill_value: Any, for_scores: bool
+) -> Field:
     """Makes a dask array of the variable in each file, and says what its values mean."""
     variables = {path: data.variables[name] for path, data in files.items() if name in data}
     fields = [_described(name, variable, path) for path, variable in variables.items()]
     if not all(is_real(field.storage.dtype) for field in fields):
         return fields[0]
-    decodings = [stored_values.decoding(field, fill_value) for field in fields]
+    decodings = [stored_values.decoding(field, fill_value, for_scores) for field in fields]
     alike = len({(d, f.storage.dtype) for d, f in zip(decodings, fields, strict=True)}) == 1
+    # Floats are masked as each file is read, since bookmarks hold digests of them with their NaN.
+    masked_later = alike and fields[0].storage.dtype.kind != "f"
     for (path, variable), decoding in zip(variables.items(), decodings, strict=True):
         if variable.size and name not in files[path].indexes:
-            own = None if alike or not decoding.masks else decoding
+            own = None if masked_later or not decoding.masks else decoding
             token = digest([file_fingerprint(path), name, fill_value, own])
             lazy = from_xarray.lazily_read(variable, path, f"netcdf-{token}", own)
             files[path][name] = xr.Variable(variable.dims, lazy, variable.attrs)
-    if alike:
+    if masked_later:
         return fields[0]
     causes = [cause for field in fields for cause in stored_values.causes(field, fill_value)]
     attrs = {key: value for key, value in fields[0].attrs.items() if key in ("long_name", "units")}
@@ -94,12 +98,7 @@ def _made_lazy(name: str, files: dict[Path, xr.Dataset], fill_value: Any) -> Fie
 def _described(name: str, variable: xr.Variable, path: Path) -> Field:
     """A field with the variable's type, and none of its values."""
     empty = InMemory(np.empty(0, variable.dtype))
-    field = from_xarray.as_stored(Field(empty, name, attrs=variable.attrs), variable, path)
-    if variable.encoding.get("default_fill") and variable.dtype.kind == "f":
-        applied = dict(field.applied[0])
-        applied["default_fill"] = applied.pop("_FillValue")
-        return replace(field, applied=(applied,))
-    return field
+    return from_xarray.as_stored(Field(empty, name, attrs=variable.attrs), variable, path)
 
 
 def _dims(array: xr.DataArray) -> tuple[str, ...]:
@@ -164,12 +163,10 @@ def _decoded(raw: xr.Dataset, wanted: Wanted, fill_value: Any) -> xr.Dataset:
         if fill_value != "auto":
             for key in stored_values.MASKS:
                 attrs.pop(key, None)
-        if variable.dtype.kind not in "iuf" or "_FillValue" in attrs:
-            continue
-        # xarray masks this one, since bookmarks hold digests of the values that it gives.
-        if fill_value == "auto" and variable.dtype.kind == "f":
-            attrs["_FillValue"] = variable.dtype.type(stored_values.DEFAULT_FILLS["float64"])
-            variable.encoding["default_fill"] = True
-        elif fill_value not in ("auto", None) and "_Unsigned" not in attrs:
+        if (
+            fill_value not in ("auto", None)
+            and variable.dtype.kind in "iuf"
+            and "_Unsigned" not in attrs
+        ):
             attrs["_FillValue"] = fill_value
     return from_xarray.with_geographic_coordinates(cf.decoded(raw), wanted)

@@ -1,7 +1,7 @@
 """Opens xarray objects, and tells values that come from a file from those that users computed."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +9,21 @@ import numpy as np
 import xarray as xr
 from xarray.backends import BackendArray
 
-from dask_spca._util import internals, lineage
-from dask_spca._util.arrays import Array, is_real
+from dask_spca._util import internals
+from dask_spca._util.arrays import is_real
 from dask_spca._util.scratch import Scratch
 from dask_spca.inputs import cf
+from dask_spca.inputs.checked_reads import FileReader
 from dask_spca.inputs.contents import Contents, Field, Wanted
 from dask_spca.inputs.from_arrays import any_array
 from dask_spca.inputs.netcdf_files import plain_hdf5_fill, require_whole
-from dask_spca.inputs.stored_values import MASKS, PACKING, RANGES
+from dask_spca.inputs.stored_values import MASKS, PACKING, RANGES, decoding
 from dask_spca.labels.storable import Coordinates
-from dask_spca.table import Decoding, Grid
+from dask_spca.table import Decoding, Grid, InMemory
 from dask_spca.table.file_storage import naming_damage
 
 _CHUNK_CELLS = 2**22
+_MOST_FLAGS = 8
 _COMPARED_STEPS = 64  # along each dimension
 
 
@@ -73,7 +75,7 @@ def _field(name: str | None, array: xr.DataArray) -> Field:
     variable = array.variable
     on_disk = variable.chunks is None and not internals.is_loaded(variable)
     source = Path(variable.encoding.get("source") or "")
-    files = set() if variable.chunks is None else lineage.opened_files(variable.data, BackendArray)
+    files = [] if variable.chunks is None else internals.stored_files(variable.data)
     for file in filter(Path.is_file, {source, *map(Path, files)}):
         with naming_damage(file):
             require_whole(file)
@@ -110,22 +112,43 @@ def as_stored(field: Field, variable: xr.Variable, source: Path) -> Field:
         attrs["_Unsigned"] = unsigned
     if applied:
         applied["dtype"] = np.dtype(encoding.get("dtype", variable.dtype)).newbyteorder("=")
-    packings = {}
-    if variable.chunks is not None and applied.keys() & set(PACKING):
-        for chain in internals.stored_chains(variable.data, BackendArray):
-            own = {k: v for k, v in internals.applied_attributes(chain).items() if k in PACKING}
-            packings[repr(own)] = {k: v for k, v in applied.items() if k not in PACKING} | own
+    by_file = _by_file(variable, applied, attrs)
+    if any("file" in own for own in by_file):
+        attrs = {key: value for key, value in attrs.items() if key not in RANGES}
     store_fill = encoding.get("fill_value") or None
     if source.is_file():
         store_fill = plain_hdf5_fill(source, field.name or "", variable)
     return replace(
         field,
         attrs=attrs,
-        applied=tuple(packings.values()) or (applied,),
+        applied=by_file or (applied,),
         store_fill=store_fill,
         netcdf="compressors" not in encoding,
         unmasked_fills=() if store_fill is not None else field.unmasked_fills,
     )
+
+
+def _by_file(
+    variable: xr.Variable, applied: Mapping[str, Any], attrs: Mapping[str, Any]
+) -> tuple[Mapping[str, Any], ...]:
+    """Files that xarray has joined show the first one's packing and range, but have their own."""
+    ranges = {key: attrs[key] for key in RANGES if key in attrs}
+    if variable.chunks is None or not (ranges or applied.keys() & set(PACKING)):
+        return ()
+    chains = list(internals.stored_chains(variable.data, BackendArray))
+    shared = {key: value for key, value in applied.items() if key not in PACKING}
+    found = [
+        shared | {k: v for k, v in internals.applied_attributes(chain).items() if k in PACKING}
+        for chain in chains
+    ]
+    files = [internals.file_of(chain[-1]) for chain in chains]
+    if ranges and len(chains) > 1 and all(files):
+        stored = [internals.stored_attributes(chain[-1]) for chain in chains]
+        limits = [{key: own[key] for key in RANGES if key in own} for own in stored]
+        if repr(ranges) in map(repr, limits):  # or else the user has set it
+            each = zip(found, limits, files, strict=True)
+            return tuple(own | limit | {"file": str(file)} for own, limit, file in each)
+    return tuple({repr(own): own for own in found}.values())
 
 
 def _is_as_stored(array: xr.DataArray, source: Path) -> bool:
@@ -136,18 +159,31 @@ def _is_as_stored(array: xr.DataArray, source: Path) -> bool:
         return False
     if array.attrs.keys() & set(PACKING) and getattr(stored, "kind", "") != array.dtype.kind:
         return False
-    if array.chunks is not None and not lineage.only_selects(array.data):
+    if array.chunks is not None and not internals.only_selects(array.data):
         return False
     if array.chunks is not None and any(internals.stored_chains(array.data, BackendArray)):
         return True
-    matters = array.attrs.keys() & {*RANGES, *PACKING}
-    return not (matters and source.is_file() and _differs_from_file(array, source))
-
-
-def _differs_from_file(array: xr.DataArray, source: Path) -> bool:
-    """Whether most values of its first step are not the file's. False where that cannot be told."""
-    decoded = bool(array.encoding.keys() & {*MASKS, *PACKING, "_Unsigned"})
+    if not array.attrs.keys() & {*RANGES, *PACKING}:
+        return True
     steps = {dim: slice(None, None, max(1, n // _COMPARED_STEPS)) for dim, n in array.sizes.items()}
+    differs = _differs_from_file(array, steps, source) if source.is_file() else None
+    return not (_defies_its_range(array.isel(steps)[:1]) if differs is None else differs)
+
+
+def _defies_its_range(sample: xr.DataArray) -> bool:
+    """Whether so many different values lie outside it that it cannot describe them."""
+    variable = sample.variable.compute()
+    values = variable.values[~np.isnan(variable.values)]
+    field = as_stored(Field(InMemory(values), attrs=sample.attrs), variable, Path())
+    masked = decoding(field, "auto", True).mask(values[None].copy(), np.dtype(float), Scratch())
+    return len(np.unique(values[np.isnan(masked[0])])) > max(_MOST_FLAGS, len(values) / 4)
+
+
+def _differs_from_file(
+    array: xr.DataArray, steps: Mapping[Any, slice], source: Path
+) -> bool | None:
+    """Whether most values of its first step are not the file's, if that can be told."""
+    decoded = bool(array.encoding.keys() & {*MASKS, *PACKING, "_Unsigned"})
     ours = array.isel(steps)[:1]
     try:
         with xr.open_dataset(source, decode_cf=False) as raw:
@@ -163,7 +199,7 @@ def _differs_from_file(array: xr.DataArray, source: Path) -> bool:
             stored = stored.sel({dim: ours[dim] for dim in stored.indexes})
             apart = (stored.variable - ours.variable).values
     except (KeyError, ValueError, OSError, TypeError):
-        return False
+        return None
     return bool(2 * np.count_nonzero(np.nan_to_num(apart)) > np.count_nonzero(~np.isnan(apart)))
 
 
@@ -187,37 +223,14 @@ def _has_zero_fill(attrs: Mapping[Any, Any]) -> bool:
 
 
 def lazily_read(
-    variable: xr.Variable, path: Path, name: Any = False, decoding: Decoding | None = None
+    variable: xr.Variable, path: Path, name: Any = False, masking: Decoding | None = None
 ) -> Any:
     """A variable that is still in its file, as a dask array whose chunks follow the stored ones."""
     import dask.array
 
-    dtype = np.result_type(variable.dtype, np.float32) if decoding else variable.dtype
-    reader = _Reader(variable, path, decoding, variable.shape, dtype, variable.ndim)
-    meta = np.empty((0,) * variable.ndim, dtype)
+    reader = FileReader(variable, path, masking)
+    meta = np.empty((0,) * variable.ndim, reader.dtype)
     return dask.array.from_array(reader, _chunks(variable), name, asarray=False, meta=meta)
-
-
-@dataclass(frozen=True, eq=False)
-class _Reader:
-    """Its errors name the file."""
-
-    variable: xr.Variable
-    path: Path
-    decoding: Decoding | None
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    ndim: int
-
-    def __getitem__(self, key: Any) -> Array:
-        with naming_damage(self.path):
-            values = self.variable[key].values
-        if self.decoding is None:
-            return values
-        rows = self.decoding.mask(
-            np.atleast_1d(values).reshape((*values.shape[:1], -1)), self.dtype, Scratch()
-        )
-        return np.asarray(rows, self.dtype).reshape(values.shape)
 
 
 def _chunks(variable: xr.Variable) -> tuple[Any, ...]:

@@ -14,6 +14,7 @@ from dask_spca._util.files import as_place
 from dask_spca._util.text import listing
 from dask_spca.errors import InputError
 from dask_spca.inputs import stored_values
+from dask_spca.inputs.checked_reads import checked
 from dask_spca.inputs.columns import index_coordinates
 from dask_spca.inputs.contents import Contents, Field, Wanted
 from dask_spca.inputs.opening import find
@@ -25,9 +26,7 @@ from dask_spca.labels.storable import Coordinates, storable_attributes, storable
 from dask_spca.options import ReadOptions
 from dask_spca.reductions import BadFeature
 from dask_spca.table import Part, Table
-from dask_spca.table.absent_chunks import ZeroFilledVariable
 from dask_spca.table.remote import without_secrets
-from dask_spca.table.zarr_storage import ZarrStorage
 
 
 @dataclass(frozen=True)
@@ -223,11 +222,7 @@ def _part(
         raise InputError(
             "Sparse data needs one dimension of samples and one of features. Reshape it."
         )
-    storage, decoding = field.storage, stored_values.decoding(field, options.fill_value, for_scores)
-    zeros_are_data = options.fill_value == "auto" and 0 not in decoding.masked
-    if zeros_are_data and isinstance(storage, ZarrStorage) and not storage.array.fill_value:
-        remedy = stored_values.keeping_only_the_fill_value(field)
-        storage = ZeroFilledVariable(storage.array, samples, decoding, remedy)
+    storage, decoding = checked(field, samples, options.fill_value, for_scores)
     return Part(storage, samples, features, decoding)
 
 

@@ -72,7 +72,7 @@ def causes(field: Field, fill_value: Any) -> list[str]:
     found = [f"{rule} ({', '.join(map(_text, values))})" for rule, values in markers.items()]
     if field.seen_as_nan and "missing_value" not in markers:
         found.append(f"_FillValue ({', '.join(map(_text, field.seen_as_nan))})")
-    if fill_value == "auto" and (ranges := _ranges(field.attrs)):
+    if fill_value == "auto" and (ranges := _ranges(field)):
         found.append(f"values outside {ranges}")
     return [*field.causes, *found]
 
@@ -128,7 +128,7 @@ def _is_masked(stored: Any, applied: Attributes) -> bool:
     """Whether xarray has made NaN of a value, so that no sweep is needed to find it."""
     flipped = _flips_sign(applied, stored.dtype)
     meant = stored.view(other_signedness(stored.dtype)) if flipped else stored
-    fill = applied.get("_FillValue", applied.get("default_fill", ()))
+    fill = applied.get("_FillValue", ())
     return any(stored == value for value in np.ravel(fill)) or any(
         meant == value for value in np.ravel(applied.get("missing_value", ()))
     )
@@ -219,7 +219,8 @@ def _text(value: Any) -> str:
     return str(value).removesuffix(".0")  # every digit: rounded, it would mask nothing
 
 
-def _ranges(attrs: Attributes) -> str:
+def _ranges(field: Field) -> str:
+    attrs = {**(field.applied[0] if field.applied else {}), **field.attrs}
     given = {name: _numbers(attrs.get(name)) for name in RANGES}
     return " and ".join(f"{k} ({' to '.join(map(_text, v))})" for k, v in given.items() if v)
 
@@ -227,7 +228,7 @@ def _ranges(attrs: Attributes) -> str:
 def _refusal(field: Field) -> str:
     return (
         f"Whole features or samples of {repr(field.name) if field.name else 'the data'} have "
-        f"values, but none within its {_ranges(field.attrs)}, so that range is probably wrong. "
+        f"values, but none within its {_ranges(field)}, so that range is probably wrong. "
         f"Pass {keeping_only_the_fill_value(field)} to ignore it. If it is right, first mask "
         "those values with xarray's where."
     )

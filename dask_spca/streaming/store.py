@@ -24,6 +24,7 @@ from zarr.storage import LocalStore, StorePath
 from dask_spca._util.files import (
     as_place,
     flush,
+    naming_full_disk,
     remove,
     replaced_atomically,
     require_apart,
@@ -61,7 +62,7 @@ def write(place: Any, covariance: Mapping[str, Any], overwrite: bool) -> None:
     require_apart(path, covariance["bookmarks"])
     require_writable(path, overwrite)
     if is_saved_covariance(path):
-        with locket.lock_file(path / ".lock"):
+        with naming_full_disk(path), locket.lock_file(path / ".lock"):
             current = open_node(path).attrs["current"]
             if covariance["saved_as"].get(str(path), current) != current:
                 raise InputError(

@@ -27,7 +27,7 @@ _BROKEN_MATRIX = "so the sparse matrix is broken. Write or copy the store again.
 class ZeroFilledZarr(ZarrStorage):
     """An array whose absent chunks read as zeros."""
 
-    def zero_chunks(self, box: Box, values: Array) -> Iterator[tuple[Chunk, Box]]:
+    def zero_chunks(self, box: Box, values: Array, zero: float = 0) -> Iterator[tuple[Chunk, Box]]:
         """The chunks of which a box shows only zeros, and where they lie in it."""
         if not values.size:
             return
@@ -43,10 +43,10 @@ class ZeroFilledZarr(ZarrStorage):
             ]
             for starts, i, span in zip(self.grid.starts, first, box, strict=True)
         ]
-        for steps in np.argwhere(values[np.ix_(*corners)] == 0).tolist():
+        for steps in np.argwhere(values[np.ix_(*corners)] == zero).tolist():
             chunk = tuple(i + step for i, step in zip(first, steps, strict=True))
             place = within(overlap(self.grid.box(chunk), box), box)
-            if not (values[place][0].any() or values[place].any()):
+            if (values[place][0] == zero).all() and (values[place] == zero).all():
                 yield chunk, place
 
     def stored(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -98,6 +98,12 @@ class ZeroFilledVariable(ZeroFilledZarr):
                 unwritten = np.zeros(values.shape, bool) if unwritten is None else unwritten
                 unwritten[place] = True
         return values if unwritten is None else np.ma.MaskedArray(values, unwritten)
+
+    def require_written(self, box: Box, values: Array, zero: float) -> None:
+        """For values that another reader gave, which cannot be marked as missing afterwards."""
+        for chunk, _ in self.zero_chunks(box, values, values.dtype.type(zero)):
+            if np.ma.is_masked(self.read(self.grid.box(chunk), Scratch())):
+                raise self._refusal(chunk, "in features that are never zero elsewhere")
 
     def _zeros_fit_beside(self, chunk: Chunk) -> bool:
         column = tuple(i for axis, i in enumerate(chunk) if axis not in self._sample_axes)

@@ -84,6 +84,8 @@ class RangedDecoding(Decoding):
         return True
 
     def _with_invalid(self, block: Array, holes: Mask | None) -> Mask | None:
+        if not block.size or _within(block, self.low, self.high):
+            return holes
         outside = _beyond(block, self.low, self.high)
         if holes is not None:
             outside &= ~holes
@@ -97,6 +99,13 @@ class RangedDecoding(Decoding):
 
 def other_signedness(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(f"{'u' if dtype.kind == 'i' else 'i'}{dtype.itemsize}")
+
+
+def _within(block: Array, low: float, high: float) -> bool:
+    """Several times faster than finding which values are not."""
+    return (high == np.inf or np.fmax.reduce(block, None) <= high) and (
+        low == -np.inf or np.fmin.reduce(block, None) >= low
+    )
 
 
 def _beyond(block: Array, low: float, high: float) -> Mask:

@@ -6,6 +6,7 @@ import math
 from dask_spca._util.arrays import Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.table.entries import PIECE, Entries
+from dask_spca.table.file_storage import naming_damage
 from dask_spca.table.grid import Box, Grid
 from dask_spca.table.stamps import Stamps, as_rest
 from dask_spca.table.storage import Storage
@@ -68,8 +69,9 @@ class CompressedStorage(Storage):
         if pointers[-1] < 2**31:  # SciPy would widen the positions to match wider pointers
             pointers = pointers.astype("int32")
         shape = (lines.stop - lines.start, self.grid.shape[1 - self.major])
-        block = csr_array((values, positions, pointers), shape=shape)
-        block.check_format()  # SciPy's kernels trust the indices blindly
+        with naming_damage(getattr(data, "path", None) or getattr(data, "location", "the matrix")):
+            block = csr_array((values, positions, pointers), shape=shape)
+            block.check_format()  # SciPy's kernels trust the indices blindly
         return block
 
     def stamps(self, axis: int, length: int) -> Stamps:
