@@ -91,6 +91,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     fill_value: Any = "auto"
     precision: str = "auto"
     storage_options: Any = None
+    csv_options: Any = None
     memory_limit: Any = None
     progress: bool | None = False
 

@@ -130,17 +130,6 @@ def test_a_damaged_chunk_is_named(tmp_path):
         spca.fit(path)
 
 
-@pytest.mark.parametrize(("name", "separator"), [("it's.csv", ","), ("x.tsv", "\t")])
-def test_the_line_shown_for_a_text_file_reads_it(tmp_path, name, separator):
-    frame = pd.DataFrame(planted()).add_prefix("x")
-    frame.to_csv(tmp_path / name, sep=separator, index=False)
-    with pytest.raises(spca.InputError, match="read_csv") as error:
-        spca.fit(tmp_path / name)
-    names = {}
-    exec(str(error.value).partition(": ")[2], names)
-    assert_exact(spca.fit(names["data"]), frame)
-
-
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("method", ["covariance", "reduced"])
 def test_values_whose_squares_overflow(method):

@@ -32,7 +32,17 @@ LAYERS = [
     "_util",
     "errors",
 ]
-EXTRAS = {"anndata", "cartopy", "h5py", "matplotlib", "netCDF4", "numba", "pyarrow", "sklearn"}
+EXTRAS = {
+    "anndata",
+    "cartopy",
+    "duckdb",
+    "h5py",
+    "matplotlib",
+    "netCDF4",
+    "numba",
+    "pyarrow",
+    "sklearn",
+}
 
 
 def imported_by(file):

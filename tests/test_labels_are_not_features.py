@@ -66,6 +66,14 @@ def test_a_column_that_is_no_feature_is_named_with_both_options(made):
     assert_exact(spca.fit(made(counted), features=list(counted)), counted)
 
 
+def test_samples_and_terms_may_name_columns(made):
+    days = pd.date_range("2020-01-12", periods=40, tz="Asia/Tokyo")  # the 1st of February is row 20
+    table = frame(day=days, sample=["a", "b"] * 20, dose=np.arange(40) % 3)
+    result = spca.fit(made(table), samples={"day.month": 2}, regress_out=["sample", "dose"])
+    design = np.column_stack([np.ones(40), table["sample"] == "a", table.dose])[20:]
+    assert_exact(result, VALUES[20:] - design @ np.linalg.lstsq(design, VALUES[20:])[0])
+
+
 RISING = np.cumsum(np.arange(40) % 7 + 2)
 
 

@@ -70,7 +70,7 @@ def _data(command: argparse.ArgumentParser) -> None:
         "data",
         metavar="STORE",
         nargs="+",
-        help="a zarr path or URL, netCDF or Parquet files, .h5ad or .npy",
+        help="a zarr path or URL, netCDF, Parquet or CSV files, .h5ad or .npy",
     )
 
 

@@ -14,14 +14,13 @@ from dask_spca._util.text import listing
 from dask_spca.errors import InputError
 from dask_spca.inputs.contents import Contents, Field, Wanted
 from dask_spca.inputs.counters import FIRST_ROWS, require_no_counter
+from dask_spca.labels.samples import label_name
 from dask_spca.labels.storable import Coordinates
 from dask_spca.table import Storage
 
 # The NumPy type that holds a column's numbers, DATES, or None if it has something else.
 ColumnType = np.dtype[Any] | None
 DATES = np.dtype("datetime64[ns]")
-
-_OUR_DIMENSIONS = ("feature", "component")
 
 
 @dataclass(frozen=True)
@@ -80,6 +79,10 @@ class Columns:
         trusted = features is not None or bool(wanted.asked or wanted.earlier)
         return cls(positions, labels[positions], dtype, labelling, trusted)
 
+    def look_at(self, first_rows: Array) -> None:
+        if not self.trusted:
+            require_no_counter(self.labels, first_rows[:FIRST_ROWS])
+
     def contents(
         self,
         storage: Storage,
@@ -92,9 +95,7 @@ class Columns:
         """
         if not self.trusted and all(shape := storage.grid.shape):
             box = (slice(0, min(shape[0], FIRST_ROWS)), slice(0, shape[1]))
-            require_no_counter(
-                self.labels, first_rows() if first_rows else storage.read(box, Scratch())
-            )
+            self.look_at(first_rows() if first_rows else storage.read(box, Scratch()))
 
         def coordinates(dims: Collection[str]) -> Coordinates:
             found = index_coordinates("feature", self.labels) if "feature" in dims else {}
@@ -107,21 +108,20 @@ class Columns:
 def row_coordinates(index: Any, labels: Mapping[str, Any]) -> Coordinates:
     """An index that has a name is also a label of that name."""
     found = {} if index is None else index_coordinates("sample", index)
-    if index is not None and isinstance(index.name, str) and index.name not in _OUR_DIMENSIONS:
+    if index is not None and isinstance(index.name, str) and label_name(index.name) == index.name:
         found[index.name] = found["sample"]
     for name, values in labels.items():
-        if name in _OUR_DIMENSIONS:
-            raise InputError(f"Scores use the name {name!r} themselves. Rename that label.")
-        found[name] = xr.Variable("sample", _plain(pd.Series(values)))
+        key = name if name == "sample" and index is None else label_name(name)
+        found[key] = xr.Variable("sample", _plain(pd.Series(values)))
     return found
 
 
 def _plain(column: pd.Series) -> Array:
-    """Dates in UTC, numbers, or text. Categories become text, so that they never count as sizes."""
+    """Local dates, numbers, or text. Categories become text, so they never count as sizes."""
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     if column.dtype.kind == "M" or holds_dates(column):
-        return np.asarray(pd.to_datetime(column, utc=True).dt.tz_localize(None))
+        return np.asarray(pd.to_datetime(column).dt.tz_localize(None))
     if column.dtype.kind in "biufm":
         return np.asarray(column)
     return np.asarray(column.astype(str).mask(column.isna(), ""), object)

@@ -59,13 +59,17 @@ def _from_polars(frame: Any, wanted: Wanted, features: Any) -> Contents:
         is_number = column.dtype.is_numeric() or column.dtype == polars.Boolean
         return column.clear().to_numpy().dtype if is_number else None
 
+    def label(column: Any) -> Array:
+        local = column.dt.replace_time_zone(None) if column.dtype == polars.Datetime else column
+        return np.asarray(local.to_numpy())
+
     columns = Columns.chosen(
         pd.Index(frame.columns), list(map(column_type, frame)), wanted, features
     )
     kind = polars.Float32 if columns.dtype == np.float32 else polars.Float64
     return columns.contents(
         InMemory(frame[:, columns.positions].cast(kind).to_numpy()),
-        lambda: (None, {name: frame[name].to_numpy() for name in columns.labelling}),
+        lambda: (None, {name: label(frame[name]) for name in columns.labelling}),
     )
 
 

@@ -14,7 +14,7 @@ from dask_spca.errors import InputError
 from dask_spca.inputs.columns import DATES, Columns, ColumnType
 from dask_spca.inputs.contents import Contents, Wanted
 from dask_spca.inputs.counters import FEWEST_ROWS, FIRST_ROWS
-from dask_spca.inputs.text_labels import for_each_row, partitions
+from dask_spca.inputs.text_labels import for_each_row, partitions, varying
 from dask_spca.table.parquet_files import ParquetFiles
 from dask_spca.table.parquet_storage import ParquetStorage, numbers
 
@@ -39,12 +39,10 @@ def from_parquet(files: ParquetFiles, wanted: Wanted, features: Any) -> Contents
             labels.setdefault(field.name, label)
             types[field.name] = _holding(types.get(field.name, _ANY), arrow_type(field.type))
     keys = partitions(files.paths)
-    # Some writers keep a partition's column in its files too.
-    varying = [key for key, values in keys.items() if len(set(values)) > 1]
     columns = Columns.chosen(
         pd.Index(list(labels.values())),
         list(types.values()),
-        replace(wanted, mentioned=[*wanted.mentioned, *varying]),
+        replace(wanted, mentioned=[*wanted.mentioned, *varying(keys)]),
         features,
         [*keys, *schema.names],
     )

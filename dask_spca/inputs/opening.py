@@ -15,6 +15,7 @@ from zarr.storage import StorePath
 from dask_spca._util.files import as_place, existing, is_zarr, matching
 from dask_spca.errors import InputError
 from dask_spca.inputs.contents import Contents, Wanted
+from dask_spca.inputs.delimited.text_file import is_text
 from dask_spca.inputs.from_anndata import (
     from_anndata,
     from_anndata_group,
@@ -22,6 +23,7 @@ from dask_spca.inputs.from_anndata import (
     is_anndata_group,
 )
 from dask_spca.inputs.from_arrays import any_array, from_npy
+from dask_spca.inputs.from_csv import from_csv
 from dask_spca.inputs.from_frames import from_frame, is_frame
 from dask_spca.inputs.from_netcdf import flattened, from_netcdf
 from dask_spca.inputs.from_parquet import from_parquet
@@ -41,7 +43,6 @@ from dask_spca.table.file_storage import naming_damage
 from dask_spca.table.parquet_files import ParquetFiles
 from dask_spca.table.remote import without_secrets
 
-_TEXT = (".csv", ".tsv", ".txt")
 _NETCDF_SIGNATURES = (b"CDF", b"\x89HD")
 _JOINED_SIGNATURES = (*_NETCDF_SIGNATURES, b"PAR")
 
@@ -90,13 +91,8 @@ def _in_zarr(node: Any, wanted: Wanted) -> Contents:
 def _at_place(place: Path | str, options: ReadOptions, wanted: Wanted) -> Contents:
     suffixes = [suffix.lower() for suffix in Path(without_secrets(place)).suffixes[-2:]]
     paths = [] if isinstance(place, str) else _matches(place)
-    if set(suffixes) & set(_TEXT) and not Path(place).is_dir():
-        separator = ", sep='\\t'" if ".tsv" in suffixes else ""
-        raise InputError(
-            "Text files need choices about headers, separators and labels, so read this one first: "
-            "import dask.dataframe as dd; "
-            f"data = dd.read_csv({without_secrets(place)!r}{separator})"
-        )
+    if isinstance(place, str) and is_text(place):
+        return from_csv([place], options, wanted)
     if suffixes[-1:] == [".loom"]:
         raise loom_refusal(without_secrets(place))
     if ".mtx" in suffixes:
@@ -140,6 +136,8 @@ def _matches(pattern: Path) -> list[Path]:
     paths = list(map(existing, matching(pattern)))
     if paths == [pattern]:
         return paths
+    if all(map(is_text, paths)):
+        return sorted(paths, key=lambda path: natural_sort_key(str(path)))
     shown = [
         p.as_posix() for p in paths if not parquet_files.is_hidden(p.as_posix(), pattern.as_posix())
     ]
@@ -170,6 +168,8 @@ def _by_signature(paths: list[Path], options: ReadOptions, wanted: Wanted) -> Co
                 f"Cannot read {paths[cells.index(False)]} together with files of cells."
             )
         return from_files_of_cells(paths, options, wanted)
+    if all(is_text(path) and not path.is_dir() for path in paths):
+        return from_csv(paths, options, wanted)
     if signatures <= set(_NETCDF_SIGNATURES):
         return from_netcdf(paths, wanted, options)
     if signatures == {b"PAR"}:
@@ -186,8 +186,8 @@ def _by_signature(paths: list[Path], options: ReadOptions, wanted: Wanted) -> Co
     odd = next((path for path in paths if _signature(path) not in _JOINED_SIGNATURES), first)
     raise InputError(
         f"Cannot read {odd}{'' if single else ' together with the other matches'}. Pass one zarr "
-        "store (a folder or a zip) or .npy file, any number of netCDF, Parquet or .h5ad files, or "
-        "load the data and pass the object."
+        "store (a folder or a zip) or .npy file, any number of netCDF, Parquet, CSV or .h5ad "
+        "files, or load the data and pass the object."
     )
 
 

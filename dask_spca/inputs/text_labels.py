@@ -13,6 +13,11 @@ import pandas as pd
 from dask_spca._util.arrays import Array
 
 _ISO = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d.*)?)?")
+_LIKE_A_DATE = re.compile(
+    r"(\d+[./-]\d+[./-]\d+|\d+/\d+|"
+    r"\d{0,2}[ -]?[A-Za-z]{3,9}[ -]\d[\d, ]+|\d+[A-Za-z]{3,9}\d{4})( .*:.*)?"
+)
+_ZONE = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 _DAYS = [
     order.replace("/", mark)
     for order in ("%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d/%m/%y", "%m/%d/%y")
@@ -33,7 +38,7 @@ def date_formats(text: str) -> list[str]:
     """Every way to read a text as a date."""
     if _ISO.fullmatch(text):
         return ["ISO8601"] * (not as_dates(pd.Series([text]), "ISO8601").isna().any())
-    if not (5 < len(text) < 40 and re.search(r"\d\d", text)):
+    if not _LIKE_A_DATE.fullmatch(text):  # which spares most texts many tries
         return []
     times = _TIMES[1:] if ":" in text else [""]
     return [day + time for day, time in product(_DAYS, times) if _fits(text, day + time)]
@@ -47,7 +52,8 @@ def _fits(text: str, form: str) -> bool:
 
 
 def as_dates(texts: pd.Series, form: str) -> pd.Series:
-    """In UTC, with NaT for what does not fit."""
+    """The local time as it is written, whatever its zone, or NaT for what does not fit."""
+    texts = texts.str.replace(_ZONE, r"\1", regex=True) if form == "ISO8601" else texts
     return pd.to_datetime(texts, format=form, errors="coerce", utc=True).dt.tz_localize(None)
 
 
@@ -66,6 +72,11 @@ def partitions(paths: Sequence[str]) -> dict[str, Array]:
     found = [dict(re.findall(r"(?<![^/\\])([^/\\=]+)=([^/\\]*)(?=[/\\])", path)) for path in paths]
     keys = [key for key in found[0] if all(key in each for each in found)]
     return {unquote(key): _partition([each[key] for each in found]) for key in keys}
+
+
+def varying(keys: dict[str, Array]) -> list[str]:
+    """These are labels even where a writer has kept their columns in the files too."""
+    return [key for key, values in keys.items() if len(set(values)) > 1]
 
 
 def _partition(names: list[str]) -> Any:

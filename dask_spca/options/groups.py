@@ -6,6 +6,7 @@ from os import PathLike
 from typing import Any, Literal, get_args
 
 from dask_spca.options import kinds, selections
+from dask_spca.options.csv import CSV_OPTIONS
 from dask_spca.options.declaring import Options, option
 from dask_spca.options.kinds import NAMES, SWITCH, choice
 from dask_spca.options.solving import SolverOptions
@@ -47,6 +48,10 @@ class OpenOptions(Options):
         None, kinds.CREDENTIALS, "For fsspec, to read a URL", secret=True
     )
 
+    csv_options: Mapping[str, Any] | None = option(
+        None, CSV_OPTIONS, "What a CSV file leaves open, such as `date_format`; errors name them"
+    )
+
     def lasting(self) -> dict[str, Any]:
         """What later reads of like data inherit. Credentials are never among it."""
         is_nan = self.fill_value != self.fill_value  # JSON has no NaN, which masks nothing anyway
@@ -54,6 +59,7 @@ class OpenOptions(Options):
         of_tables = {
             "sample_labels": self.sample_labels,
             "exclude": self.exclude if by_name else None,
+            "csv_options": self.csv_options,
         }
         return {name: value for name, value in of_tables.items() if value} | {
             "sample_dims": self.sample_dims,
