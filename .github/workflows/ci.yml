@@ -20,4 +20,4 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: make test
       - if: matrix.python == '3.11'
-        run: make lint && ci/benchmarks && ci/package
+        run: make lint && ci/benchmarks && ci/package && ci/lowest
