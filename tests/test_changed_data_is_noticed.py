@@ -11,29 +11,21 @@ import pandas as pd
 import pytest
 import xarray as xr
 import zarr
+from dask.callbacks import Callback
 from helpers import assert_covariance, assert_exact, ocean, planted, stored
 
 import dask_spca as spca
 from dask_spca.cli import main
-from dask_spca.reductions import MomentsPass
 
 SPARSITY = {"n_components": 2, "n_nonzero": 4}
 
 
 @pytest.fixture
-def after_first_pass(monkeypatch):
+def after_first_pass():
     """Give it a function, which is called once, when a pass has read its last block."""
-    from dask_spca.passes.running import run
-
-    run_locally, pending = run.run_locally, []
-
-    def then_write(*arguments):
-        run_locally(*arguments)
-        while pending:
-            pending.pop()()
-
-    monkeypatch.setattr(run, "run_locally", then_write)
-    return pending.append
+    pending = []
+    with Callback(finish=lambda *_: pending and pending.pop()()):
+        yield pending.append
 
 
 def in_passes(data, tmp_path, **options):
@@ -110,17 +102,17 @@ def test_of_two_updates_at_once_the_later_says_that_it_was_not_saved(tmp_path, m
     spca.covariance(paths[0]).update(paths[1]).save(saved)
     for i, path in enumerate(paths):
         zarr.open_array(path).append(values[i * 150 :][70:150])
-    both_have_loaded, finish = threading.Barrier(2, timeout=60), MomentsPass.finish
+    both_have_loaded, save = threading.Barrier(2, timeout=60), spca.Covariance.save
 
-    def together(*arguments):
+    def together(*arguments, **options):
         both_have_loaded.wait()
-        return finish(*arguments)
+        return save(*arguments, **options)
 
     def update(path):
         return main(["covariance", path, "--update", saved])
 
     with monkeypatch.context() as patch, ThreadPoolExecutor(2) as pool:
-        patch.setattr(MomentsPass, "finish", together)
+        patch.setattr(spca.Covariance, "save", together)
         statuses = list(pool.map(update, paths))
     assert sorted(statuses) == [0, 1]
     assert "would lose that update" in capsys.readouterr().err

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import dask
+import dask.array
 import numpy as np
 import pytest
 from helpers import planted, stored
@@ -14,7 +14,6 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import dask_spca as spca
 from dask_spca.cli import main
-from dask_spca.reductions import MomentsPass
 
 # Runs the command, and sends itself a signal while zarr has more of the output to write.
 SIGNALLED = """
@@ -47,15 +46,17 @@ def test_blas_has_its_threads_again_after_fits_and_scores(tmp_path):
         spca.transform(spca.fit(path, n_nonzero=4), path).compute()
 
     with threadpool_limits(2), dask.config.set(num_workers=4), ThreadPoolExecutor(2) as pool:
+        work(0)
+        assert blas_threads() == {2}
         list(pool.map(work, range(4)))
         assert blas_threads() == {2}
 
 
-def test_a_users_limit_on_blas_is_never_raised(monkeypatch):
-    seen, fold = set(), MomentsPass.fold
-    monkeypatch.setattr(MomentsPass, "fold", lambda *a: seen.update(blas_threads()) or fold(*a))
+def test_a_users_limit_on_blas_is_never_raised():
+    seen, data = set(), dask.array.from_array(planted())
+    data = data.map_blocks(lambda block: seen.update(blas_threads()) or block, meta=planted(0))
     with threadpool_limits(1), dask.config.set(num_workers=4):
-        spca.fit(planted())
+        spca.fit(data)
     assert seen == {1}
 
 

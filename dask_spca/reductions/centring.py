@@ -17,7 +17,7 @@ Missing = Literal["raise", "mean", "drop_features"]
 # Beyond these magnitudes, sums of products overflow or underflow in float32.
 FLOAT32_RANGE = (1e-13, 1e15)
 PIECE_ROWS = 4096  # float32 sums stay accurate, and BLAS is at full speed
-_DENSIFIED_CELLS = 2**23
+_DENSIFIED_BYTES = 2**25
 _GOLDEN = (np.sqrt(5) - 1) / 2
 
 
@@ -59,8 +59,10 @@ def row_pieces(block: Matrix, most: int) -> Iterator[tuple[slice, Matrix]]:
 
 
 def densified(block: Matrix) -> Iterator[tuple[slice, Array]]:
-    for rows, piece in row_pieces(block, _DENSIFIED_CELLS // max(block.shape[1], 1)):
-        yield rows, piece.toarray()
+    """Each piece overwrites the one before."""
+    scratch, row_bytes = Scratch(), max(block.shape[1], 1) * block.dtype.itemsize
+    for rows, piece in row_pieces(block, _DENSIFIED_BYTES // row_bytes):
+        yield rows, piece.toarray(out=scratch.array("dense", piece.shape, piece.dtype))
 
 
 def centred_pieces(

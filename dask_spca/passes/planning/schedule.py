@@ -15,6 +15,7 @@ Cut = Literal["rows", "columns", "tiles"]
 
 _REMOTE_BLOCKS = 4  # times larger, so that many requests are in flight
 _TASK_BYTES = 2**32  # the most that a retry repeats, unless merging would cost too much
+_SMALLEST_BLOCK = 2**18  # bytes
 _TASKS_PER_THREAD = 16
 _SHORTEST_TASK = 0.5  # seconds; cores idle for a moment between tasks
 _NETWORK_COST = 2  # how many times longer merging takes between processes
@@ -86,16 +87,20 @@ class _Pass:
         # A worker runs as many tasks as it has threads, whatever we would prefer.
         fewest = 1 if resources.client is None else resources.threads
         most = resources.threads if whole <= resources.costs.most_cells else 0
+        # Listing smaller blocks would take more memory than they save.
+        least = int(min(_SMALLEST_BLOCK, resources.room / 256) / blocks.bytes_per_cell)
+        least = min(least, resources.costs.most_cells)
         for concurrency in range(most, fewest - 1, -1):
             cells = max(self._preferred_cells(), whole)
             yield self._with_blocks(cells, concurrency, lean=False)
-            while cells > whole:
+            while cells > max(whole, least):
                 yield self._with_blocks(cells, concurrency, lean=True)
                 cells = int(cells * 0.8)
-            yield self._with_blocks(whole, concurrency, lean=True)
+            yield self._with_blocks(max(whole, min(cells, least)), concurrency, lean=True)
         # Not even one row of chunks fits. Slabs of it cost as many reads as pairs of tiles would.
         cells = min(whole, resources.costs.most_cells)
-        while self.cut != "columns" and (cells := int(cells * 0.8)) >= table.width_read:
+        least = max(table.width_read, min(least, cells // 2))
+        while self.cut != "columns" and (cells := int(cells * 0.8)) >= least:
             yield self._with_blocks(cells, fewest, lean=True, slabs=True)
 
     @cached_property
