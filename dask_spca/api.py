@@ -14,11 +14,11 @@ from dask_spca.fitting.analysis import (
     Solution,
     require_directions,
     require_samples,
-    solve_by_passes,
     solve_moments,
 )
 from dask_spca.fitting.planned import full_moments, plan_for, read_planned
 from dask_spca.fitting.preparing import Preparation, Prepared
+from dask_spca.fitting.reduced import solve_by_passes
 from dask_spca.inputs import open_source
 from dask_spca.labels import Labels
 from dask_spca.labels.weighting import weights

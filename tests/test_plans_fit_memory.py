@@ -38,11 +38,11 @@ def peak_of(call):
     ("shape", "chunks", "method"),
     [
         ((2_000_000, 256), (16_384, 256), "covariance"),
-        ((200_000, 2_000), (24, 2_000), "covariance"),
+        ((200_000, 2_000), (24, 2_000), "reduced"),
         ((40_000, 8_000), (1_000, 2_000), "reduced"),
         ((4_000, 1_000_000), (1, 1_000_000), "reduced"),
         ((4_000, 1_000_000), (4_000, 1_000), "reduced"),
-        ((10**9, 1_000), (1_000, 1_000), "covariance"),
+        ((10**9, 600), (1_000, 600), "covariance"),
     ],
 )
 def test_auto_picks_a_route_within_the_limit_and_logs_why(tmp_path, caplog, shape, chunks, method):

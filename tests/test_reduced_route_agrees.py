@@ -61,7 +61,7 @@ def test_every_kind_of_fit(tmp_path, layout, options):
         found, values, **{k: options[k] for k in options.keys() & {"center", "standardize"}}
     )
     assert found.converged.all()
-    assert 1 < found.n_passes <= (4 if "n_nonzero" in options else 7)
+    assert found.n_passes <= (4 if "n_nonzero" in options else 7)
 
 
 def test_supports_larger_than_the_working_set(tmp_path, layout):
@@ -131,10 +131,12 @@ def test_sparse_files(tmp_path, layout):
     assert_exact(found, values)
 
 
-def test_no_chunk_is_read_more_often_than_the_passes_reported(tmp_path, layout):
+def test_only_the_scout_reads_more_than_the_passes_reported(tmp_path, layout):
     store = CountingStore(stored(tmp_path, wide(), layout))
     result = spca.fit(store, n_nonzero=8, method="reduced")
-    assert max(store.reads.values()) == result.n_passes
+    scouted = [count - result.n_passes for count in store.reads.values() if count > result.n_passes]
+    assert set(scouted) <= {1}
+    assert len(scouted) <= 0.15 * len(store.reads)
 
 
 def test_a_pass_limit_shows_in_converged(tmp_path, layout, monkeypatch):

@@ -8,24 +8,17 @@ import numpy as np
 from dask_spca._util.arrays import Floats, Index, Mask
 from dask_spca._util.machine import blas_thread_count, blas_threads
 from dask_spca.errors import InputError
-from dask_spca.fitting.cross_products import CrossProducts, first_pass, load
 from dask_spca.inputs.stored_values import DEFAULT_FILLS
 from dask_spca.labels import Labels
 from dask_spca.options import Scaling, SolverOptions
-from dask_spca.passes.planning.costs import Route
-from dask_spca.passes.planning.plan import Plan
-from dask_spca.passes.running.run import Runner
-from dask_spca.reductions import Means, Missing, Moments
-from dask_spca.reductions.covariates import Design, Effects
-from dask_spca.reductions.sketch import Sketching
+from dask_spca.reductions import Means, Moments
+from dask_spca.reductions.covariates import Effects
 from dask_spca.solver import (
     Components,
     Dense,
-    Factored,
     Operator,
     plus_outer,
     solve_beside_pca,
-    solve_reduced,
 )
 
 _DEFAULT_FILL = DEFAULT_FILLS["float64"]
@@ -147,11 +140,11 @@ def solve_moments(request: Request, moments: Moments, precision: str, n_passes: 
     # BLAS rounds differently on more threads, so the operator shares out large products itself.
     operator = Dense(moments.scatter, features.scatter_scale, blas_thread_count())
     with blas_threads(1):
-        solved = _solve_exactly(request, features, operator, precision)
+        solved = solve_exactly(request, features, operator, precision)
     return Solution(features, *solved, "covariance", n_passes)
 
 
-def _solve_exactly(
+def solve_exactly(
     request: Request, features: Features, operator: Operator, precision: str
 ) -> tuple[list[Components], list[Floats], Floats]:
     if features.uncentred is not None:
@@ -160,75 +153,6 @@ def _solve_exactly(
         operator, list(request.fits), float(np.finfo(precision).eps)
     )
     return fits, [operator.product(fit.loadings) for fit in fits], eigenvalues
-
-
-def solve_by_passes(
-    request: Request, runner: Runner, plan: Plan, missing: Missing, design: Design | None = None
-) -> Solution:
-    table, seed = runner.table, request.fits[0].random_state
-    unit, offset = table.packing()
-    if plan.keep:
-        runner = load(runner)
-    seed = int(np.random.default_rng(seed).integers(2**31))
-    n_probes = 1 if plan.route == Route.FACTORED else plan.n_probes
-    how = Sketching(table.n_columns, n_probes, seed, table.dtype, missing, design)
-    standardize = request.scaling.standardize
-    weights = np.nan_to_num(request.weights[table.features_of(np.arange(table.n_columns))])
-    crossed = first_pass(runner, how, weights if standardize else weights * unit, standardize)
-    means, used = crossed.means.unpacked(unit, offset), crossed.in_use
-    if table.selected is not None:
-        means = means.placed(table.selected, request.labels.size)
-    squares = crossed.squares * unit[used] ** 2
-    features = Features.of(request, means, table.features_of(used), squares)
-    # What rounding leaves of a feature that the covariates explain is not multiplied.
-    scale = features.scatter_scale * unit[used] * (squares > 0)
-    if plan.route == Route.FACTORED:
-        factor = crossed.centred_data()
-        factor *= scale
-        operator = Factored(np.ascontiguousarray(factor.T))
-        return Solution(
-            features, *_solve_exactly(request, features, operator, table.dtype.name), "reduced", 1
-        )
-    passes = _Passes(crossed, features, scale, plan)
-    found = solve_reduced(passes, list(request.fits), float(np.finfo(table.dtype).eps))
-    n_passes = 1 if plan.keep else runner.count
-    return Solution(
-        features, found.components, found.products, found.eigenvalues, "reduced", n_passes
-    )
-
-
-class _Passes:
-    """The analysed covariance, as the solver's reduced route asks for it."""
-
-    def __init__(
-        self, crossed: CrossProducts, features: Features, scale: Floats, plan: Plan
-    ) -> None:
-        self._crossed, self._scale, self._uncentred = crossed, scale, features.uncentred
-        self.diagonal = features.variance
-        self.max_rank = 2 * plan.n_probes
-        self.max_subset = plan.working_set
-        self.max_probes = plan.n_probes // 2
-        self.dense_probes_cost_two = crossed.dense_probes_cost_two
-
-    @property
-    def count(self) -> int:
-        return self._crossed.runner.count
-
-    def first_model(self) -> Floats:
-        factor = self._crossed.first_model(self._scale)
-        if self._uncentred is None:
-            return factor
-        # In float32, a large mean would drown the variance around it.
-        return np.column_stack([factor, self._uncentred])
-
-    def probe(self, vectors: Floats, subset: Index) -> tuple[Floats, Floats]:
-        products, block = self._crossed.probe(vectors * self._scale[:, None], subset)
-        products *= self._scale[:, None]
-        block *= np.outer(self._scale[subset], self._scale[subset])
-        if (mean := self._uncentred) is not None:
-            products += np.outer(mean, mean @ vectors)
-            block += np.outer(mean[subset], mean[subset])
-        return products, block
 
 
 def _holds_default_fill(mean: Floats, squares: Floats, count: Index) -> Mask:

@@ -31,6 +31,7 @@ class Sizes:
     n_probes: int = 0
     n_measured: int = 0  # vectors of a later pass, whose products are float64
     working_set: int = 0
+    n_whole: int = 0  # columns of the covariance that a survey forms
     n_covariates: int = 0
 
 

@@ -53,7 +53,7 @@ def test_a_killed_client_rereads_only_the_work_in_flight(route, stores, site, tm
     with small_tasks():
         expected = spca.fit(url, checkpoint=tmp_path / "undisturbed", **options)
     assert_exact(expected, values)
-    assert (expected.n_passes == 1) == (route == "covariance")
+    assert expected.method == route.split()[0]
     needed, options = len(site.reads), options | {"checkpoint": str(folder)}
     site.reads.clear()
 

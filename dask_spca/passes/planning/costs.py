@@ -24,10 +24,14 @@ class Costs:
     sparse_rate: float = 4e9  # the same, between a sparse and a dense matrix
     merge_rate: float = 5e8  # bytes of a task's result that are made, moved and merged
     matrix_seconds: float = 2e-8  # per entry of a full covariance, to merge and solve it
+    scout_seconds: float = 0.07  # to solve on a scout and check its answer
     worth_sharing: float = 0.02  # seconds of work
     block_bytes: int = 2**24  # stays in cache between decoding and multiplying
     scores_per_task: int = 2**20  # at most, in `transform`
     most_cells: int = 2**62  # of a block
     n_tasks: int | None = None  # of a pass; else as many as are worth merging
     probe_choices: tuple[int, ...] = (96, 64, 48, 32, 24, 16)
-    working_set: int = 2000  # at most; half of it misses clusters of rare words in scaled text
+    whole_cells: int = 2**24  # of the columns of the covariance that a survey forms
+    working_set: int = (
+        2000  # for few components; half of it misses clusters of rare words in scaled text
+    )

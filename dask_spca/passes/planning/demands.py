@@ -10,15 +10,19 @@ from dask_spca.passes.planning.blocks import density, stored_bytes
 from dask_spca.passes.planning.costs import Costs, Route
 from dask_spca.passes.planning.plan import USUAL_PASSES
 from dask_spca.passes.planning.schedule import Demand, Schedule
+from dask_spca.passes.planning.scouting import SCOUTED
 from dask_spca.reductions import Missing, MomentsPass
 from dask_spca.reductions.centring import PIECE_ROWS
 from dask_spca.reductions.probes import ColumnProbePass, RowProbePass
 from dask_spca.reductions.products import gram_cost
 from dask_spca.reductions.reduction import Memory, Reduction, Sizes
-from dask_spca.reductions.sketch import ColumnSketchPass, RowSketchPass
+from dask_spca.reductions.sketch import ColumnSketchPass
+from dask_spca.reductions.survey import SurveyPass
 from dask_spca.table import Table
 
 _NUMBA_BYTES = 15 * 10**7  # once it is loaded, and has compiled
+_GUESSED_SIZE = 20
+_CLEAR_PROBES = 24  # of a survey after a scout that has no doubts
 _ROW_BYTES = 48  # a block's row numbers and pointers, and their copies
 
 
@@ -42,6 +46,14 @@ class Workload:
     @property
     def n_components(self) -> int:
         return sum(options.count for options in self.fits)
+
+    @property
+    def support(self) -> int:
+        """The non-zero loadings of the largest fit, with a guess where their number is free."""
+        return max(
+            _GUESSED_SIZE * one.count if one.n_nonzero is None else sum(one.sizes(self.width))
+            for one in self.fits
+        )
 
     @property
     def width(self) -> int:
@@ -109,28 +121,56 @@ def pass_seconds(table: Table, costs: Costs, demand: Demand, schedule: Schedule)
     return demand.seconds + (schedule.rereads - 1) * reading_seconds(table, costs) + sweeps
 
 
-def reduced_demand(work: Workload, costs: Costs, route: Route, probes: int, subset: int) -> Demand:
+def _vector_seconds(work: Workload, costs: Costs) -> float:
+    """To multiply the data by one vector."""
+    size, share = work.table.dtype.itemsize, density(work.table)
+    each = size / 4 / costs.float32_rate if share is None else share / costs.sparse_rate
+    return 2.0 * work.table.n_rows * work.width * each
+
+
+def whole_columns(work: Workload, costs: Costs) -> int:
+    """How many columns of the covariance cost a survey less than a second pass would."""
+    table = work.table
+    quick = _sweeping_seconds(table, costs) / max(_vector_seconds(work, costs), 1e-12)
+    count = min(int(quick), table.n_rows // 16, costs.whole_cells // table.n_columns)
+    return min(count, 3 * work.support) if count >= work.support else 0
+
+
+def scouted_seconds(work: Workload, costs: Costs, probes: int, whole: int) -> float:
+    """Of all the passes of a fit by rows, if the scout is right and has no doubts."""
+    table, sweep = work.table, _sweeping_seconds(work.table, costs)
+    vector, share = _vector_seconds(work, costs), 2 * table.samples.largest / table.n_rows
+    seconds = max(share, SCOUTED) * (sweep + 2 * probes * vector)
+    seconds += sweep + 2 * _CLEAR_PROBES * vector
+    if whole:
+        return seconds + 1.1 * work.support * vector
+    measuring = sweep + 6 * work.n_components * vector
+    return seconds + measuring + _gram_seconds(table, costs, 2 * work.support)
+
+
+def reduced_demand(
+    work: Workload, costs: Costs, route: Route, probes: int, subset: int, whole: int
+) -> Demand:
     """Of one pass, on average; the model and the solver are held beside it."""
     table, width = work.table, work.table.n_columns
     size, share = table.dtype.itemsize, density(table)
-    # A fit multiplies by its probes about four times over, and forms one working set.
-    operations = 2.0 * table.n_rows * work.width * probes
-    each = size / 4 / costs.float32_rate if share is None else share / costs.sparse_rate
-    seconds = _sweeping_seconds(table, costs) + operations * each
-    seconds += 1.5 * _gram_seconds(table, costs, subset) / USUAL_PASSES
+    # A fit multiplies by its probes about three times over, and forms two working sets.
+    seconds = _sweeping_seconds(table, costs) + probes * _vector_seconds(work, costs)
+    seconds += 2 * _gram_seconds(table, costs, subset) / USUAL_PASSES
     measured = 3 * work.n_components + 3
     model = (
         width * (2 * size * probes + 20 * measured + 24 * work.n_covariates + 100)
         + 24.0 * subset**2
     )
     model += _numba_bytes(table, width)
-    sizes = _sizes(work, width, probes, measured, subset)
+    sizes = _sizes(work, width, probes, measured, subset, whole and whole + _CLEAR_PROBES)
     if route == Route.BY_COLUMNS:
         total, task, shared = _memory([ColumnSketchPass, ColumnProbePass], sizes)
         return Demand(seconds, total, task, shared + model)
-    total, task, shared = _memory([RowSketchPass, RowProbePass], sizes)
+    total, task, shared = _memory([SurveyPass, RowProbePass], sizes)
+    model += width * sizes.n_whole * (16 + size)
     # Each block sweeps over the whole result, so it should be no smaller.
-    rows = 2 * probes if share is None else probes / (4 * max(share, 1e-9))
+    rows = 2 * max(probes, 2 * whole) if share is None else probes / (4 * max(share, 1e-9))
     # Dense blocks are multiplied in pieces. A sparse one has signs or scores for all its rows.
     per_row = _ROW_BYTES + (0 if share is None else probes * (3 * size + 1))
     return Demand(seconds, total, task + _piece_bytes(work), shared + model, int(rows), per_row)

@@ -8,8 +8,9 @@ from dask.utils import format_bytes
 from dask_spca._util.arrays import Index
 from dask_spca.passes.planning.costs import Route
 from dask_spca.passes.planning.schedule import Schedule
+from dask_spca.passes.planning.scouting import SCOUTED
 
-USUAL_PASSES = 4
+USUAL_PASSES = 3
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,9 @@ class Plan:
     reason: str = ""
     n_probes: int = 0
     working_set: int = 0
+    n_searched: int = 20_000  # features in the first search on the model
+    n_whole: int = 0  # columns that the first pass may hold: of the covariance, or of the data
+    fallback: Schedule | None = None  # the full route's, taken if the scout's answer is in doubt
     kept_bytes: int = 0
     solving_bytes: int = 0  # between passes
     base_bytes: int = 0
@@ -46,21 +50,27 @@ class Plan:
 
     @property
     def _own_passes(self) -> int:
+        if self.fallback:
+            return 1 if self.n_whole else 2
         return 1 if self.route == Route.FULL or self.keep else USUAL_PASSES
 
     @property
     def bytes_to_read(self) -> int:
-        own = self._own_passes * self.pass_bytes * (1 if self.keep else self.schedule.rereads)
+        reads = self._own_passes + SCOUTED * (self.route == Route.BY_ROWS)
+        own = reads * self.pass_bytes * (1 if self.keep else self.schedule.rereads)
         return int(own) + (self.summary.bytes_to_read if self.summary else 0)
 
     @property
     def peak_memory(self) -> int:
-        own = self.kept_bytes + max(self.schedule.working_bytes, self.solving_bytes)
+        schedules = filter(None, (self.schedule, self.fallback))
+        own = self.kept_bytes + max(*(one.working_bytes for one in schedules), self.solving_bytes)
         return self.base_bytes + max(own, self.summary.peak_memory if self.summary else 0)
 
     def __str__(self) -> str:
         schedule = self.schedule
         passes = str(self.passes) if self._own_passes == 1 else f"usually {self.passes}"
+        if self.route == Route.BY_ROWS:
+            passes = f"usually {self.passes}, after a scout of a tenth of the samples"
         if self.keep:
             passes += ", after which the data stays in memory"
         elif schedule.rereads > 1:

@@ -24,7 +24,9 @@ from dask_spca.passes.planning.demands import (
     reading_seconds,
     reduced_demand,
     scores_demand,
+    scouted_seconds,
     summary_demand,
+    whole_columns,
 )
 from dask_spca.passes.planning.plan import USUAL_PASSES, Plan
 from dask_spca.passes.planning.resources import Resources
@@ -34,10 +36,13 @@ from dask_spca.table import Table
 logger = logging.getLogger("dask_spca")
 
 _STREAMED: dict[Route, Cut] = {Route.BY_ROWS: "rows", Route.BY_COLUMNS: "columns"}
-_SEARCH_BYTES, _SEARCHED = 6000, 20_000  # per feature that the solver searches at once
+_SEARCH_BYTES, _SEARCHED = 6000, (4_000, 20_000)  # per feature that the solver searches at once
 _LARGEST_PEEK = 2**26  # cells decoded to see one sample
+_MOST_GATHERED = 1  # working sets; larger supports are left to the model
 _DRIVER_SECONDS = 0.5  # to solve between the passes
-_LARGEST_EXACT_RANK = 400  # beyond it, a model of the data is quicker to solve on
+_NEAR = 2  # times the reduced route, when that has doubts to settle
+_WORTH_NO_DOUBT = 6  # seconds
+_LARGEST_EXACT_RANK = 640  # beyond it, a model of the data is quicker to solve on
 _LARGEST_EXACT_FACTOR = 2**25  # cells
 _LARGEST_KEPT_FROM_CLUSTER = 2**26  # bytes
 
@@ -46,7 +51,7 @@ def make_plan(work: Workload, resources: Resources, method: Method) -> Plan:
     """A grid that seems too wide for one pass may be mostly land; one sample then tells."""
     work = replace(work, table=work.table.measured())
     plan = _best(work, resources, method)
-    if plan is None or (method == "auto" and plan.passes > 1):
+    if plan is None or (method == "auto" and plan.route in _STREAMED):
         work = replace(work, sea=_sea(work))
         plan = plan if work.sea is None else _best(work, resources, method)
     if plan is None:
@@ -82,17 +87,39 @@ def _best(work: Workload, resources: Resources, method: Method) -> Plan | None:
     full = None if method == "reduced" else _plan_full(work, resources)
     reduced = None if method == "covariance" else _plan_reduced(work, resources)
     if full and reduced:
-        # The full covariance is exact, so it wins close calls and anything quick.
-        faster = full.seconds > max(1.15 * reduced.seconds, 0.02)
-        ratio = full.seconds / reduced.seconds
-        reason = f"the full covariance would take about {ratio:.1f} times the reduced one's time"
-        plan, reason = (reduced, reason) if faster else (full, "it fits, and is exact")
-    elif only := full or reduced:
-        lacking = f"the {'reduced' if full else 'full'} covariance does not fit in memory"
-        plan, reason = only, lacking if method == "auto" else "as asked"
-    else:
+        return _better(work, resources, full, reduced)
+    lacking = f"the {'reduced' if full else 'full'} covariance does not fit in memory"
+    only = full or reduced
+    return only and replace(only, reason=lacking if method == "auto" else "as asked")
+
+
+def _better(work: Workload, resources: Resources, full: Plan, reduced: Plan) -> Plan:
+    """The full covariance is exact, so it wins close calls, and settles doubts where it can."""
+    exact = replace(full, reason="it fits, and is exact")
+    # A checkpoint of the full covariance serves any later options, so it is not a fallback.
+    checked = not work.durable and reduced.route != Route.FACTORED
+    if checked and full.seconds < _NEAR * reduced.seconds:
+        if not (scouted := _plan_scouted(work, resources)) or full.seconds < 1.4 * scouted.seconds:
+            return exact
+        reduced = replace(scouted, fallback=full.schedule)
+    elif full.seconds < max(1.15 * reduced.seconds, 0.02):
+        return exact
+    elif checked and full.seconds < _NEAR * reduced.seconds + _WORTH_NO_DOUBT:
+        beside = _plan_full(*_loaded(work, resources, reduced.kept_bytes)) if reduced.keep else full
+        reduced = replace(reduced, fallback=beside.schedule if beside else None)
+    ratio = full.seconds / reduced.seconds
+    reason = f"the full covariance would take about {ratio:.1f} times the reduced one's time"
+    return replace(reduced, reason=reason + ", but is formed in doubt" * bool(reduced.fallback))
+
+
+def _plan_scouted(work: Workload, resources: Resources) -> Plan | None:
+    """A streamed plan, with the time that it takes if its scout leaves no doubt."""
+    plan = None if any(one.penalised for one in work.fits) else _plan_streamed(work, resources)
+    if plan is None or plan.route != Route.BY_ROWS or plan.schedule.rereads > 1:
         return None
-    return replace(plan, reason=reason)
+    seconds = scouted_seconds(work, resources.costs, plan.n_probes, plan.n_whole)
+    waiting = resources.costs.scout_seconds * resources.threads * resources.processes
+    return replace(plan, seconds=seconds + waiting)
 
 
 def plan_scores(table: Table, resources: Resources, n_components: int) -> Schedule:
@@ -147,13 +174,23 @@ def _plan_streamed(work: Workload, resources: Resources) -> Plan | None:
     """The most probes that leave room for a pass at nearly full speed; else the quickest plan."""
     table, costs, plans = work.table, resources.costs, []
     cores = resources.threads * resources.processes
-    for choice, route in product(costs.probe_choices, [r for r in _STREAMED if r in costs.routes]):
+    choices = [(costs.probe_choices[0], True), *((count, False) for count in costs.probe_choices)]
+    for (choice, roomy), route in product(choices, [r for r in _STREAMED if r in costs.routes]):
         probes = min(max(choice, work.n_components + 8), table.n_columns)
         # Its covariance may cost as much as a pass's products with the probes.
         affordable = max(costs.working_set // 2, math.isqrt(4 * probes * table.n_columns))
-        subset = min(min(costs.working_set, affordable) * min(choice, 64) // 64, table.n_columns)
-        demand = reduced_demand(work, costs, route, probes, subset)
-        solving = demand.shared_bytes + _SEARCH_BYTES * min(table.n_columns, _SEARCHED)
+        subset = min(costs.working_set, affordable) * min(choice, 64) // 64
+        if roomy and work.support <= _MOST_GATHERED * costs.working_set:
+            subset = max(subset, int(2.5 * work.support))
+        subset, whole = min(subset, table.n_columns), 0
+        if route == Route.BY_COLUMNS:
+            whole = min(subset, 3 * work.support) if 2 * work.support <= subset else 0
+        elif roomy:
+            whole = min(subset, whole_columns(work, costs))
+        demand = reduced_demand(work, costs, route, probes, subset, whole)
+        room = int(resources.room - demand.shared_bytes) // _SEARCH_BYTES
+        searched = min(table.n_columns, max(_SEARCHED[0], min(room, _SEARCHED[1])))
+        solving = demand.shared_bytes + _SEARCH_BYTES * searched
         schedule = schedule_pass(table, resources, demand, _STREAMED[route], work.durable)
         if schedule and solving <= resources.room:
             seconds = pass_seconds(table, costs, demand, schedule)
@@ -162,12 +199,23 @@ def _plan_streamed(work: Workload, resources: Resources) -> Plan | None:
                 seconds += stored_bytes(table) / costs.sweep_rate + 0.3 * demand.seconds
             plan = _plan(route, table, schedule, USUAL_PASSES * seconds + _DRIVER_SECONDS)
             plans.append(
-                replace(plan, n_probes=probes, working_set=subset, solving_bytes=int(solving))
+                replace(
+                    plan,
+                    n_probes=probes,
+                    working_set=subset,
+                    n_whole=whole,
+                    n_searched=searched,
+                    solving_bytes=int(solving),
+                )
             )
             if schedule.rereads == 1 and seconds < 1.25 * demand.seconds + 0.25:
                 return plans[-1]
     # Fewer probes make a poorer model, which takes more passes.
     return min(plans, key=lambda plan: plan.seconds / plan.n_probes**0.5, default=None)
+
+
+def _loaded(work: Workload, resources: Resources, kept: int) -> tuple[Workload, Resources]:
+    return replace(work, table=as_if_loaded(work.table), durable=False), resources.beside(kept)
 
 
 def _plan_kept(work: Workload, resources: Resources) -> Plan | None:
@@ -185,14 +233,12 @@ def _plan_kept(work: Workload, resources: Resources) -> Plan | None:
     exact = (
         table.n_rows <= min(_LARGEST_EXACT_RANK, table.n_columns // 2)
         and cells <= _LARGEST_EXACT_FACTOR
-        and density(table) is None
     )
     exact = exact and kept + 24 * cells < resources.room
     kept += 16 * cells * exact
     if kept >= resources.room:
         return None
-    loaded = replace(work, table=as_if_loaded(table), durable=False)
-    if not (plan := _plan_streamed(loaded, resources.beside(math.ceil(kept)))):
+    if not (plan := _plan_streamed(*_loaded(work, resources, math.ceil(kept)))):
         return None
     seconds = reading_seconds(table, costs) + (
         1.5 * costs.matrix_seconds * cells if exact else plan.seconds

@@ -20,6 +20,7 @@ class Model:
     subset: Index
     block: Floats
     eps: float
+    stray: Floats | None = None  # how much each feature shares with others beyond the model
 
     @classmethod
     def of(cls, factor: Floats, diagonal: Floats, eps: float) -> "Model":
@@ -73,6 +74,8 @@ def extend_model(factor: Floats, probes: Floats, products: Floats, eps: float) -
     arithmetic is float64, a block of rows at a time, and the result has the dtype of `factor`.
     """
     rank, width = factor.shape[1], probes.shape[1]
+    if not width:
+        return factor
     parts = list(blocks(len(factor), rank + width))
     overlap, covariance = np.zeros((rank, width)), np.zeros((width, width))
     for rows in parts:

@@ -18,6 +18,8 @@ from dask_spca.solver.selection import largest
 from dask_spca.solver.settings import ROUGH_TIE, Settings
 from dask_spca.solver.variance import adjusted_variance, decorrelate
 
+_QUICK_POOL, _QUICK_EFFORT = 600, 0.1
+
 
 @dataclass(frozen=True)
 class Proposal:
@@ -65,21 +67,41 @@ def solve_on(
     return Proposal(pool, fit, adjusted_variance(operator, fit.loadings.T))
 
 
-def first_proposal(model: Model, options: SolverOptions) -> Proposal:
+def in_counts(options: SolverOptions, n_features: int) -> SolverOptions:
+    """The options with fractions as counts, which mean the same on every pool of features."""
+    if options.n_nonzero is None:
+        return options
+    return replace(options, n_nonzero=tuple(options.sizes(n_features)))
+
+
+def quick_proposal(model: Model, options: SolverOptions) -> Proposal:
+    """Good enough to show the size of the components' variances, and where they lie."""
+    pool = _likeliest(model, options, _QUICK_POOL)
+    operator = model.estimate(pool).restrict(np.arange(len(pool)))
+    return solve_on(
+        model, pool, operator, replace(_rough(options), refine=False), None, _QUICK_EFFORT
+    )
+
+
+def first_proposal(model: Model, options: SolverOptions, max_pool: int) -> Proposal:
     """A fit on the model before any pass has looked at loadings."""
-    size = len(model.diagonal)
-    wanted = 0 if options.n_nonzero is None else sum(options.sizes(size))
-    pool = np.arange(size)
-    if (room := max(tuning.FIRST_POOL, 3 * wanted // 2)) < size // 2:
-        directions = np.abs(model.principal_factor(options.count).T)
-        pool = _fill(np.zeros(size, dtype=bool), [*directions, *_merits(model)], room)
+    pool = _likeliest(model, options, max_pool)
     # A long search pays only where the model holds enough of the variance to tell optima apart.
     held = float(model.low_rank.diagonal.sum() / model.diagonal.sum())
     effort = 0.5 + tuning.FIRST_EFFORT * held**2
     proposal = solve_on(model, pool, model.estimate(pool), _rough(options), None, effort)
-    if len(pool) == size:
+    if len(pool) == len(model.diagonal):
         return proposal
     return improved(model, options, proposal, small=None, effort=0)
+
+
+def _likeliest(model: Model, options: SolverOptions, least: int) -> Index:
+    size = len(model.diagonal)
+    wanted = 0 if options.n_nonzero is None else sum(options.sizes(size))
+    if (room := max(least, 3 * wanted // 2)) >= size:
+        return np.arange(size)
+    directions = np.abs(model.principal_factor(options.count).T)
+    return _fill(np.zeros(size, dtype=bool), [*directions, *_merits(model)], room)
 
 
 def improved(
@@ -87,7 +109,7 @@ def improved(
 ) -> Proposal:
     """Fit again around `proposal`, and move the pool while features outside it pull harder."""
     for attempt in range(tuning.MAX_REPOOLS):
-        pulls, sizes = _pulls(model, options, proposal), proposal.sizes
+        pulls, sizes = pulls_on(model, options, proposal), proposal.sizes
         if options.n_nonzero is not None:
             sizes = np.array(options.sizes(len(model.diagonal)))
         if attempt or small is None:
@@ -119,7 +141,7 @@ def working_set(model: Model, fits: list[tuple[SolverOptions, Proposal]], room: 
         room = min(room, max(tuning.SMALL_WORKING_SET, 4 * held))
     for position, (options, proposal) in enumerate(fits, start=1):
         share = held + (room - held) * position // (2 * len(fits))
-        _fill(chosen, list(_pulls(model, options, proposal)), share)
+        _fill(chosen, list(pulls_on(model, options, proposal)), share)
     return _fill(chosen, _merits(model), room)
 
 
@@ -128,12 +150,12 @@ def _rough(options: SolverOptions) -> SolverOptions:
 
 
 def _merits(model: Model) -> list[Floats]:
-    """Two rankings of the features: by the variance in the model, and by that plus their own."""
+    """Rankings of the features: by the variance in the model, with their own, and beyond it."""
     shared = model.low_rank.diagonal
-    return [shared, shared + model.diagonal]
+    return [shared, shared + model.diagonal, *([] if model.stray is None else [model.stray])]
 
 
-def _pulls(model: Model, options: SolverOptions, proposal: Proposal) -> Floats:
+def pulls_on(model: Model, options: SolverOptions, proposal: Proposal) -> Floats:
     """The size of each feature's covariance with what each score adds to those before it."""
     rows = proposal.rows(len(model.diagonal))
     products = model.low_rank.apply(rows)
