@@ -44,6 +44,39 @@ def scanpy_sparse_pca(path):
     return call
 
 
+def scanpy_from_counts(path, n_genes, count):
+    """Its recipe for dask, through to the scores."""
+    import anndata
+    import scanpy
+    from anndata.experimental import read_elem_lazy
+
+    def call():
+        matrix = zarr.open_group(path, mode="r")["X"]
+        adata = anndata.AnnData(read_elem_lazy(matrix, chunks=(10_000, matrix.attrs["shape"][1])))
+        scanpy.pp.normalize_total(adata, target_sum=1e4)
+        scanpy.pp.log1p(adata)
+        scanpy.pp.highly_variable_genes(adata, n_top_genes=n_genes)
+        scanpy.pp.pca(adata, n_comps=count, svd_solver="covariance_eigh")
+        adata.obsm["X_pca"].compute()
+
+    return call
+
+
+def anomalies_and_eof(path):
+    """Monthly means and a trend removed by xarray, then xeofs's dense EOF."""
+    import xarray as xr
+    from xeofs.single import EOF
+
+    def call():
+        months = xr.open_zarr(path)["sst"].load().groupby("time.month")  # quicker than lazily
+        anomalies = (months - months.mean()).drop_vars("month")
+        trend = anomalies.polyfit("time", 1)["polyfit_coefficients"]
+        anomalies -= xr.polyval(anomalies["time"], trend)
+        EOF(N_COMPONENTS, check_nans=False, random_state=0).fit(anomalies, dim="time")
+
+    return call
+
+
 def dask_cov(path):
     return lambda: da.cov(row_blocks(path), rowvar=False).compute()
 
