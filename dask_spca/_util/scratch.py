@@ -19,7 +19,8 @@ class Scratch:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if name not in self._buffers or self._buffers[name].size < size:
             self._buffers[name] = np.empty(size, np.uint8)
-        return self._buffers[name][:size].view(dtype).reshape(shape)
+        # Not a view, which SciPy would copy because its base seems so much longer.
+        return np.frombuffer(self._buffers[name].data[:size], dtype).reshape(shape)
 
     def like(self, name: str, block: Array, dtype: DTypeLike) -> Array:
         """An array of a matrix's shape and memory order, so that copying needs no transpose."""
