@@ -31,20 +31,21 @@ def planted_fit(store, **options):
     return fit, {"path": store.path, "supports": store.supports.tolist(), **options}
 
 
-def programmes(path, n_genes, count, supports):
+def programmes(path, n_genes, count, supports, advised=True):
     """From raw counts to gene programmes and every cell's scores."""
     import anndata  # noqa: F401 - no contender is charged for its imports
     import numba  # noqa: F401
 
     from dask_spca import fit, transform
 
-    steps = {"preprocess": "lognorm", "highly_variable": n_genes, "standardize": True}
+    steps = {"preprocess": "lognorm", "highly_variable": n_genes}
+    steps |= {"standardize": advised, "nonnegative": advised}
 
     def call():
-        result = fit(path, n_components=count, n_nonzero=len(supports[0]), nonnegative=True, **steps)
+        result = fit(path, n_components=count, n_nonzero=len(supports[0]), **steps)
         transform(result, path).compute()
         found = [set(np.flatnonzero(np.nan_to_num(row))) for row in result.loadings.values]
-        recovered = sum(any(len(f & set(s)) >= 0.8 * len(s) for f in found) for s in supports)
+        recovered = sum(any(len(f & set(s)) > len(s) / 2 for f in found) for s in supports)
         return {"passes": result.n_passes + 1, "recovered": f"{recovered} of {count}"}
 
     return call

@@ -5,7 +5,11 @@ import peers
 from harness import arguments, compare
 from raw_stores import DailyMaps, RawCells
 
-MAPS, CELLS, FEWER_CELLS = DailyMaps(7_305, (89, 180)), RawCells((400_000, 12_000)), RawCells((40_000, 12_000))
+MAPS, CELLS, FEWER_CELLS = (
+    DailyMaps(7_305, (89, 180)),
+    RawCells((400_000, 12_000)),
+    RawCells((40_000, 12_000)),
+)
 ANOMALIES = {"regress_out": ["season", "trend"]}
 
 
@@ -17,9 +21,15 @@ def climate(store):
 
 
 def cells(store):
-    sizes = {"path": store.path, "n_genes": min(2000, store.shape[1] // 2), "count": store.programmes}
+    sizes = {
+        "path": store.path,
+        "n_genes": min(2000, store.shape[1] // 2),
+        "count": store.programmes,
+    }
+    planted = sizes | {"supports": store.supports.tolist()}
     return {
-        "fit and transform": (ours.programmes, sizes | {"supports": store.supports.tolist()}),
+        "fit and transform": (ours.programmes, planted),
+        "not standardised, either sign": (ours.programmes, planted | {"advised": False}),
         "scanpy": (peers.scanpy_from_counts, sizes),
     }
 

@@ -26,7 +26,10 @@ class DailyMaps(Planted):
         return self.grid[0] * self.grid[1]
 
     def _write(self, path):
-        rng, years = np.random.default_rng(1), np.arange(self.days, dtype="float32")[:, None] / 365.25
+        rng, years = (
+            np.random.default_rng(1),
+            np.arange(self.days, dtype="float32")[:, None] / 365.25,
+        )
         values = rng.standard_normal((self.days, self.sea), dtype="float32") + 285
         values += 8 * np.sin(2 * np.pi * years + rng.uniform(0, 6, self.sea).astype("float32"))
         values += years * rng.normal(0, 0.1, self.sea).astype("float32")
@@ -55,7 +58,9 @@ class RawCells(Planted):
     @property
     def supports(self):
         chosen = np.random.default_rng(0).permutation(self.shape[1])
-        return np.sort(chosen[: self.programmes * self.support].reshape(self.programmes, -1), axis=1)
+        return np.sort(
+            chosen[: self.programmes * self.support].reshape(self.programmes, -1), axis=1
+        )
 
     def _write(self, path):
         import anndata
@@ -69,10 +74,14 @@ class RawCells(Planted):
             pieces = np.array_split(batch[top : top + 20_000], 100)
             block = vstack([self._counts(rates[rows], rng) for rows in pieces], format="csr")
             if top:
-                anndata.io.sparse_dataset(zarr.open_group(path, use_consolidated=False)["X"]).append(block)
+                anndata.io.sparse_dataset(
+                    zarr.open_group(path, use_consolidated=False)["X"]
+                ).append(block)
             else:
                 anndata.AnnData(block).write_zarr(path)
-        obs = pd.DataFrame({"batch": pd.Categorical(batch)}, np.arange(n).astype(str).astype(object))
+        obs = pd.DataFrame(
+            {"batch": pd.Categorical(batch)}, np.arange(n).astype(str).astype(object)
+        )
         anndata.io.write_elem(zarr.open_group(path, use_consolidated=False), "obs", obs)
         zarr.consolidate_metadata(path)
 

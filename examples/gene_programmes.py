@@ -1,4 +1,4 @@
-"""Programmes of 20 genes each in blood cells, handed back to scanpy.
+"""Programmes of 20 genes each from the counts of blood cells, handed back to scanpy.
 
 The data is the reduced PBMC 68k set (10x Genomics) that scanpy bundles.
 """
@@ -7,8 +7,12 @@ import scanpy as sc
 
 import dask_spca as spca
 
-adata = sc.datasets.pbmc68k_reduced()
-result = spca.fit(adata, n_components=6, n_nonzero=20, nonnegative=True)
+# The bundle keeps logarithms of counts per 10,000. A raw file would need none of these lines.
+adata = sc.datasets.pbmc68k_reduced().raw.to_adata()
+adata.X = adata.X.expm1().multiply(adata.obs[["n_counts"]].to_numpy() / 1e4).rint().tocsr()
+
+steps = {"preprocess": "lognorm", "highly_variable": 500, "clip": 10, "standardize": True}
+result = spca.fit(adata, n_components=6, n_nonzero=20, nonnegative=True, **steps)
 spca.annotate(adata, result)
 
 scores = sc.get.obs_df(adata, obsm_keys=[("X_spca", i) for i in range(6)])

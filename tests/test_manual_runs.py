@@ -43,8 +43,11 @@ def users_folder(tmp_path, monkeypatch):
     sst = xr.DataArray(planted(48, 432, size=30).reshape(48, 12, 36), coords, name="sst")
     with pytest.warns(UserWarning, match="Consolidated"):
         sst.chunk(time=12).to_zarr("sst.zarr")
+    for year, maps in sst.groupby("time.year"):
+        maps.to_netcdf(f"sst_{year}.nc")
     genes = pd.DataFrame({"highly_variable": np.arange(60) < 40}, [f"g{i}" for i in range(60)])
-    anndata.AnnData(planted(100, 60), var=genes).write_h5ad("cells.h5ad")
+    cells = pd.DataFrame({"batch": list("ab") * 50}, [f"c{i}" for i in range(100)])
+    anndata.AnnData(planted(100, 60, mean=30).round(), cells, genes).write_h5ad("cells.h5ad")
     yield
     plt.close("all")
 

@@ -34,6 +34,7 @@ from raw_data import (
 )
 
 import dask_spca as spca
+from dask_spca.cli import main
 from dask_spca.passes.planning.costs import Route
 
 SPARSITY = {"n_components": 2, "n_nonzero": 4}
@@ -302,3 +303,22 @@ def test_only_the_chunks_of_chosen_samples_are_read_and_steps_share_passes(
 def test_ways_to_choose_samples(samples, rows, calendar):
     data = climate(calendar=calendar)
     assert_covariance(spca.covariance(data, samples=samples), data[list(rows)], 1e-12)
+
+
+def test_raw_sea_temperatures_give_el_nino(real_data, tmp_path):
+    file, result, scores = real_data / "climate/sst.mnmean.nc", tmp_path / "a.nc", tmp_path / "b.nc"
+    flags = ["--regress-out", "season", "trend", "--weights", "coslat"]
+    assert main(["fit", str(file), *flags, "-o", str(result)]) == 0
+    assert main(["transform", str(result), str(file), "-o", str(scores)]) == 0
+    box = xr.load_dataset(file)["sst"].sel(lat=slice(5, -5), lon=slice(190, 240))
+    nino34 = anomalies(box.mean(["lat", "lon"]))[:, 0]
+    assert abs(np.corrcoef(xr.load_dataarray(scores)[:, 0], nino34)[0, 1]) > 0.95
+
+
+def test_raw_counts_give_the_interferon_programme(real_data, tmp_path):
+    file = real_data / "singlecell/celltypist_sample_csr.h5ad"
+    flags = "--preprocess lognorm --highly-variable 2000 --clip 10 --standardize --nonnegative"
+    flags += " --n-components 8 --n-nonzero 20"
+    assert main(["fit", str(file), *flags.split(), "-o", str(tmp_path / "a.nc")]) == 0
+    programmes = spca.top_features(tmp_path / "a.nc", n=20).groupby("component")["feature"].agg(set)
+    assert any({"IFIT1", "IFIT3", "RSAD2"} <= genes for genes in programmes)
