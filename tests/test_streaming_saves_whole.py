@@ -177,7 +177,7 @@ def test_a_later_format_and_other_stores_are_refused(saved):
     with pytest.raises(spca.InputError, match="not a saved covariance"):
         spca.Covariance.load(saved.with_name("x.zarr"))
     root = json.loads((saved / "zarr.json").read_text())
-    root["attributes"]["format_version"] = 2
+    root["attributes"]["format_version"] = 99
     (saved / "zarr.json").write_text(json.dumps(root))
     with pytest.raises(spca.InputError, match="Upgrade"):
         spca.fit(saved)

@@ -115,6 +115,8 @@ class OpenHdf5Storage(Storage):
 class NpyStorage(_FileStorage):
     """Mapped anew for each block, so that the pages read do not pile up as resident memory."""
 
+    unchunked = True
+
     def __init__(self, path: Path) -> None:
         self.path = path
         mapped = np.load(path, mmap_mode="r")

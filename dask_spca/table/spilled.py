@@ -58,6 +58,8 @@ class _Held(InMemory):
 
 
 class SpilledStorage(Storage):
+    unchunked = True
+
     def __init__(self, spill: Spill) -> None:
         self.path, self.dtype = spill.path, np.dtype(float)
         self.grid = Grid.of((spill.n_rows, spill.n_columns), (1, spill.n_columns))

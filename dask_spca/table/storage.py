@@ -60,6 +60,11 @@ class Storage(ABC):
         return {}, [DataNode(None, self)] * len(tasks)
 
     @property
+    def unchunked(self) -> bool:
+        """Whether `grid` is only a convenience, and any box costs what it holds."""
+        return self.grid.largest == 1
+
+    @property
     def cell_bytes(self) -> float:
         """Decoded bytes per cell; a sparse entry also has an index."""
         return self.dtype.itemsize if self.density is None else self.density * self.entry_bytes

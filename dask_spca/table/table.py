@@ -15,6 +15,8 @@ from dask_spca.table.decoding import Decoding
 from dask_spca.table.grid import Box, Grid, box_shape, flat_positions, shared_grid
 from dask_spca.table.storage import REQUEST_BYTES, Graph, Storage, is_sparse
 
+_LEAST_READ = 2**20  # bytes; asking a file for less takes as long
+
 
 @dataclass(frozen=True)
 class Part:
@@ -116,8 +118,11 @@ class Table:
     @property
     def _row_chunks(self) -> Grid:
         """Rows that are read together even if only some are wanted."""
-        resident = all(storage.resident for storage in self.storages)
-        return self.samples.whole() if resident else self.samples
+        if all(storage.resident for storage in self.storages):
+            return self.samples.whole()
+        if all(storage.unchunked for storage in self.storages):
+            return self.samples.joined(int(_LEAST_READ // self._row_bytes(self.width_read)))
+        return self.samples
 
     def _row_bytes(self, width: int) -> float:
         return max(1.0, width * max(storage.cell_bytes for storage in self.storages))

@@ -11,6 +11,7 @@ from helpers import (
     assert_covariance,
     assert_exact,
     assert_same_fit,
+    planted,
     reopened,
     stored,
     supports,
@@ -36,6 +37,7 @@ from raw_data import (
 import dask_spca as spca
 from dask_spca.cli import main
 from dask_spca.passes.planning.costs import Route
+from dask_spca.table.file_storage import NpyStorage
 
 SPARSITY = {"n_components": 2, "n_nonzero": 4}
 ANOMALIES = {"regress_out": ["season", "trend"]}
@@ -322,3 +324,20 @@ def test_raw_counts_give_the_interferon_programme(real_data, tmp_path):
     assert main(["fit", str(file), *flags.split(), "-o", str(tmp_path / "a.nc")]) == 0
     programmes = spca.top_features(tmp_path / "a.nc", n=20).groupby("component")["feature"].agg(set)
     assert any({"IFIT1", "IFIT3", "RSAD2"} <= genes for genes in programmes)
+
+
+def test_chosen_cells_of_a_file_are_kept_in_memory(tmp_path):
+    adata, chosen = cells(), np.arange(300) % 100 < 30
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    with on_route(Route.KEPT) as method:
+        result = spca.fit(tmp_path / "cells.h5ad", samples=chosen, method=method, **SPARSITY)
+    assert_exact(result, adata.X[chosen])
+
+
+def test_scattered_rows_of_a_file_without_chunks_are_read_together(tmp_path, monkeypatch):
+    values, boxes, read = planted(), [], NpyStorage.read
+    np.save(tmp_path / "a.npy", values)
+    monkeypatch.setattr(NpyStorage, "read", lambda *given: boxes.append(given[1]) or read(*given))
+    found = spca.covariance(tmp_path / "a.npy", samples=np.arange(300) % 2 == 0)
+    assert_covariance(found, values[::2], 1e-12)
+    assert len(boxes) < 8

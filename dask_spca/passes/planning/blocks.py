@@ -1,7 +1,7 @@
 """The bytes that a table's blocks take. Sparse ones are weighed by their real entries."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -142,4 +142,8 @@ class _Loaded(InMemory):
 
     def entries(self, axis: int) -> Entries:
         weights = Blocks(self._table, 0)._weights
-        return replace(weights, before=weights.before / self.entry_bytes)
+        rows, sizes = weights.marks, np.diff(weights.before)
+        if self._table.kept is not None:
+            rows = np.searchsorted(self._table.sample_numbers, weights.marks).astype(float)
+            sizes *= np.diff(rows) / np.diff(weights.marks)
+        return Entries(rows, np.append(0, sizes.cumsum()) / self.entry_bytes)
