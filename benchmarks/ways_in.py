@@ -13,6 +13,8 @@ from ours import SPARSITY, planted_fit
 from stores import Counts, Store
 
 USUAL = Store((400_000, 500), (8_192, 500))
+# The command as it would be if it left the garbage collector alone.
+COLLECTING = "import gc, dask_spca.cli as c; gc.disable = gc.freeze = lambda: None; c.main()"
 SMALL = Store((1_000, 20), (1_000, 20), support=4)
 COUNTS = Counts((200_000, 2_000), 200)
 FEW_COUNTS = Counts((1_000, 200), 40, support=4)
@@ -56,13 +58,14 @@ def estimator(path):
     return lambda: SparsePCA(**SPARSITY).fit(data)
 
 
-def command(path=None):
+def command(path=None, collecting=False):
     options = [f"--{name.replace('_', '-')}={value}" for name, value in SPARSITY.items()]
     folder = tempfile.TemporaryDirectory()
 
     def call():
         words = ["fit", path, "-o", f"{folder.name}/result.zarr", *options] if path else ["--help"]
-        subprocess.run([sys.executable, "-m", "dask_spca", *words], check=True)
+        start = ["-c", COLLECTING] if collecting else ["-m", "dask_spca"]
+        subprocess.run([sys.executable, *start, *words], check=True)
 
     return call
 
@@ -102,6 +105,7 @@ def large_inputs(sized, options):
     contenders |= {
         "SparsePCA on NumPy": (estimator, where),
         "command line": (command, where),
+        "command line, without gc.freeze": (command, where | {"collecting": True}),
         "command line, --help": (command, {}),
         "the anomalies alone": (formats.read_anomalies, where),
         "decoding Parquet alone": (formats.read_parquet, {"path": places["Parquet"]}),

@@ -4,9 +4,11 @@ The fixed order makes a pass repeatable to the last bit, and lets a checkpoint b
 count.
 """
 
+import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle, pairwise
@@ -48,9 +50,6 @@ class Job:
         return ((self.samples[i], band) for i in self.boxes for band in self.bands)
 
 
-_BARS: dict[str, Any] = {}  # of the passes that are running in this process
-
-
 @dataclass
 class Runner:
     """Runs the passes of one fit, and counts them."""
@@ -75,7 +74,6 @@ class Runner:
         layout = (columns, where or self.schedule.samples, [len(job) for job in jobs])
         saved = self.checkpoint and self.checkpoint.for_pass(self.count, reduction, layout)
         done, total = saved.load() if saved else (0, None)
-        token = uuid.uuid4().hex
         blocks = np.cumsum([0, *map(len, jobs)])
         bar = tqdm(
             total=int(blocks[-1]),
@@ -93,15 +91,20 @@ class Runner:
                 saved.save(done, total)
             bar.update(max(0, int(blocks[done]) - bar.n))
 
-        graph, tasks = self._tasks(jobs[done:], reduction, token)
-        _BARS[token] = bar
+        def after_block() -> None:
+            if ended.is_set():  # another task has failed, or the user has interrupted
+                raise InterruptedError("The pass was abandoned.")
+            bar.update()
+
+        ended = threading.Event()
+        graph, tasks = self._tasks(jobs[done:], reduction, after_block)
         try:
             if self.resources.client is None:
                 run_locally(self.resources, self.schedule.window, graph, tasks, collect)
             else:
                 run_on_cluster(self.resources.client, graph, tasks, collect)
         finally:
-            del _BARS[token]
+            ended.set()
             bar.close()
             if saved:
                 saved.close()
@@ -127,14 +130,14 @@ class Runner:
         return pairwise(-(-i * n_blocks // n_tasks) for i in range(n_tasks + 1))
 
     def _tasks(
-        self, jobs: Sequence[Job], reduction: Reduction[Any], token: str
+        self, jobs: Sequence[Job], reduction: Reduction[Any], after_block: Callable[[], None]
     ) -> tuple[Graph, list[Task]]:
         graph, tables = self.table.stage(jobs)
+        token = uuid.uuid4().hex
         kernel = f"spca-kernel-{token}"
-        report: Callable[[], None] = stop_if_cancelled
-        if self.resources.client is None:
-            report = partial(_report, token if self.resources.in_process else None)
-        work = partial(_fold, report, self.schedule.threads)
+        if not self.resources.in_process:  # another process cannot reach the event or the bar
+            after_block = stop_if_cancelled if self.resources.client else _carry_on
+        work = partial(_fold, after_block, self.schedule.threads)
         # As producers of data, tasks go to any free worker, not to the one that holds the kernel.
         tasks = [
             Task(
@@ -150,12 +153,8 @@ class Runner:
         return {**graph, kernel: DataNode(kernel, reduction)}, tasks
 
 
-def _report(token: str | None) -> None:
-    """A pass that is no longer among those running has failed, or has been interrupted."""
-    if token is not None:
-        if (bar := _BARS.get(token)) is None:
-            raise InterruptedError("The pass was abandoned.")
-        bar.update()
+def _carry_on() -> None:
+    pass
 
 
 def _fold(
@@ -165,13 +164,23 @@ def _fold(
     table: Table,
     job: Job,
 ) -> T:
+    with blocks_of(table, job, threads, after_block) as blocks:
+        return reduction.fold(blocks)
+
+
+@contextmanager
+def blocks_of(
+    table: Table, job: Job, threads: int, after_block: Callable[[], None] = _carry_on
+) -> Iterator[Iterator[Block]]:
+    """How every task reads, in a pass or in `transform`, with BLAS held to its threads."""
+
     def blocks() -> Iterator[Block]:
         for (box, band), values in zip(job, _read(table.connect(threads), job), strict=True):
             yield Block(values, table.rows_in(box), band.columns)
             after_block()
 
     with blas_threads(threads):
-        return reduction.fold(blocks())
+        yield blocks()
 
 
 def _read(table: Table, job: Job) -> Iterator[Matrix]:
