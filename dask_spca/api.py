@@ -16,9 +16,11 @@ from dask_spca.fitting.analysis import (
     require_samples,
     solve_moments,
 )
-from dask_spca.fitting.planned import full_moments, plan_for, read_planned
+from dask_spca.fitting.planned import plan_for, read_planned
 from dask_spca.fitting.preparing import Preparation, Prepared
-from dask_spca.fitting.reduced import solve_by_passes
+from dask_spca.fitting.resampling.halves import solve_resampled
+from dask_spca.fitting.resampling.splits import Splits
+from dask_spca.fitting.routes import solve_planned
 from dask_spca.inputs import open_source
 from dask_spca.labels import Labels
 from dask_spca.labels.weighting import weights
@@ -26,6 +28,7 @@ from dask_spca.options import (
     CovarianceOptions,
     FitOptions,
     ReadOptions,
+    Resampling,
     Scaling,
     SolverOptions,
     takes,
@@ -166,6 +169,7 @@ def _fit(data: Any, options: FitOptions, budgets: Any) -> xr.Dataset:
         **reading,
         **asdict(solving),
         **vars(request.scaling),
+        **vars(options.only(Resampling)),
         "weights": weighting,
         "n_components": solving.count,
     }
@@ -191,9 +195,9 @@ def _read_and_solve(
     require_directions(request, table.n_rows, prepared.n_removed)
 
     def solved(plan: Plan, ready: Prepared, runner: Runner) -> Solution:
-        if plan.method == "reduced":
-            return solve_by_passes(request, runner, plan, ready.missing, ready.design)
-        return solve_moments(request, full_moments(plan, ready, runner), table.dtype.name, 1)
+        if splits := Splits.of(ready.source, options):
+            return solve_resampled(request, plan, ready, runner, splits, options.method)
+        return solve_planned(request, plan, runner, ready.missing, ready.design)
 
     solving = [request.fits, request.weights, request.scaling.center, request.scaling.standardize]
     solution, ready = read_planned(prepared, options, options.method, solved, request.fits, solving)
@@ -208,6 +212,8 @@ def _require_nothing_to_read(options: FitOptions) -> None:
                 f"{name} has no effect on a Covariance, whose data has been read. Pass it to "
                 "covariance()."
             )
+    if options.resamples:
+        raise InputError("resamples needs the samples, but this is a Covariance. Fit the data.")
     if options.method == "reduced":
         raise InputError(
             "method='reduced' needs the data, but this is a full Covariance. Leave out method."

@@ -23,6 +23,7 @@ from dask_spca.options import (
     FitOptions,
     Method,
     Options,
+    Resampling,
     Scaling,
     SolverOptions,
 )
@@ -76,6 +77,8 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     tol: float = SolverOptions.tol
     random_state: Any = 0
     method: Method = "auto"
+    resamples: int | None = None
+    resample_by: str | None = None
     variables: Any = None
     sample_dims: Any = None
     features: Any = None
@@ -110,6 +113,8 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """Add samples, exactly. The components are solved for when they are next needed."""
         first, solving = not self.__sklearn_is_fitted__(), self._solving_options()
         FitOptions(**solving)  # a bad option should fail now, not when it is first needed
+        if self.resamples:
+            raise InputError("resamples needs all the samples at once. Use fit, or leave it out.")
         data, reading = self._checked(X, reset=first), self._options(CovarianceOptions)
         if first:
             self._covariance = api.covariance(data, **reading)
@@ -205,12 +210,14 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return {name: value for name, value in self.get_params(deep=False).items() if name in names}
 
     def _solving_options(self) -> dict[str, Any]:
-        options = self._options(Scaling, SolverOptions)
+        options = self._options(Resampling, Scaling, SolverOptions)
         if isinstance(self.random_state, np.random.RandomState):
             options["random_state"] = self.random_state.randint(2**31 - 1)
         return options
 
     def _keeps_covariance(self, data: Any, options: dict[str, Any]) -> bool:
+        if self.resamples:  # the halves need the data
+            return False
         plan = api.plan(data, method=self.method, **options)
         narrow = plan.method == "covariance" and plan.shape[1] <= _WIDEST_KEPT
         return narrow or self.method == "covariance"

@@ -60,6 +60,7 @@ def test_fit_show_and_transform(run, output):
         f"{second.explained_variance_ratio:.2%}",
         f"{second.reconstruction_ratio:.2%}",
         f"{result.pca_variance_ratio[:2].sum():.2%}",
+        f"{second.score_correlation[0]:+.2f} (1)",
         f"{second.loadings.max():+.3f}",
     ]
     assert f" 2 4 {' '.join(row)} lat=-30, lon=60" in " ".join(printed.split())
@@ -112,7 +113,7 @@ def test_plan_needs_no_chunk(run, folder):
 
 
 def test_demo_finds_the_planted_patches(run):
-    leaders = re.findall(r"% +\+0\.\d+ lat=(\S+), lon=(\S+)", run("demo"))
+    leaders = re.findall(r"[%)] +\+0\.\d+ lat=(\S+), lon=(\S+)", run("demo"))
     assert [(int(lat), int(lon)) for lat, lon in leaders] == list(PATCHES)
 
 

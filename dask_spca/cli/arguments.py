@@ -54,8 +54,8 @@ def parser() -> argparse.ArgumentParser:
     show = command("show", "Print, draw or tabulate a saved result.", _result, _picture)
     show.add_argument(
         "--kind",
-        help="of picture: summary (default), loadings, scree, variance, path, or another variable "
-        "such as regression",
+        help="of picture: summary (default), loadings, scree, variance, reproducibility, path, or "
+        "another variable such as regression or selection_frequency",
     )
     show.add_argument(
         "--table", metavar="FILE", help="write the non-zero loadings, as .csv, .tsv or .parquet"

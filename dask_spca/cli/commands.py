@@ -38,7 +38,7 @@ from dask_spca.streaming.covariance import Covariance
 
 Arguments = dict[str, Any]
 
-_PICTURES = ("summary", "scree", "variance", "path")  # any other kind is a variable to draw
+_PICTURES = ("summary", "scree", "variance", "reproducibility", "path")  # or a variable to draw
 
 
 def run(command: str, arguments: Arguments) -> None:

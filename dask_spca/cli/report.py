@@ -12,11 +12,13 @@ from dask_spca._util.text import percent, printable
 from dask_spca.results.result import Result, dense_cumulative
 
 _SHOWN_LOADINGS = 3
-_NARROWEST = 100
+_NARROWEST, _NARROWEST_RESAMPLED = 104, 116
+_HELD_OUT = ("held_out_variance_ratio", "held_out_reconstruction_ratio")
 
 
 def print_result(result: xr.Dataset) -> None:
-    width = max(shutil.get_terminal_size().columns, _NARROWEST)
+    narrowest = _NARROWEST_RESAMPLED if "reproducibility" in result else _NARROWEST
+    width = max(shutil.get_terminal_size().columns, narrowest)
     console = Console(markup=False, emoji=False, highlight=False, width=width)
     is_path = "budget" in result.dims
     fitted = Result.of(result.isel(budget=0) if is_path else result)
@@ -34,7 +36,7 @@ def print_result(result: xr.Dataset) -> None:
 
 
 def _table(*headings: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for heading in headings:
         table.add_column(heading, justify="right", no_wrap=True)
     return table
@@ -42,6 +44,7 @@ def _table(*headings: str) -> Table:
 
 def _fit_table(fitted: Result) -> Table:
     result = fitted.dataset
+    resampled, correlations = "reproducibility" in result, _largest_with_earlier(result)
     table = _table(
         "component",
         "non-zeros",
@@ -49,6 +52,8 @@ def _fit_table(fitted: Result) -> Table:
         "share",
         "cumulative\nreconstruction",
         "cumulative\ndense PCA",
+        "r with\nearlier",
+        *["repro-\nducibility"] * resampled,
     )
     table.add_column("largest loadings", overflow="fold")
     dense = dense_cumulative(result).values
@@ -63,23 +68,45 @@ def _fit_table(fitted: Result) -> Table:
             f"{len(features):,}",
             f"{float(row['explained_variance']):.4g}",
             *(percent(float(share), 2) for share in shares),
+            correlations[i],
+            *([f"{float(row['reproducibility']):.2f}"] if resampled else []),
             "\n".join(f"{loading:+.3f} {printable(label)}" for loading, label in largest),
         )
     return table
 
 
+def _largest_with_earlier(result: xr.Dataset) -> list[str]:
+    """Each score's strongest correlation with one before it, and which that is."""
+    found = []
+    for number in result["component"].values:
+        row = result["score_correlation"].sel(component=number)
+        row = row[row["other_component"] < number]
+        most = row[int(np.abs(row.values).argmax())] if row.size else None
+        found.append("" if most is None else f"{float(most):+.2f} ({int(most['other_component'])})")
+    return found
+
+
 def _path_table(result: xr.Dataset) -> Table:
     table = _table("budget", "non-zeros in all", "adjusted variance", "reconstruction", "dense PCA")
+    if resampled := "reproducibility" in result:
+        for heading in (
+            "held-out\nvariance",
+            "held-out\nreconstruction",
+            "lowest\nreproducibility",
+        ):
+            table.add_column(heading, justify="right", no_wrap=True)
     for i, budget in enumerate(result["budget"].values):
         fit = result.isel(budget=i)
         shares = (
             fit["cumulative_variance_ratio"][-1],
             fit["reconstruction_ratio"][-1],
             dense_cumulative(fit)[-1],
+            *(fit[name][-1] for name in _HELD_OUT if resampled),
         )
         table.add_row(
             f"{budget:g}{'' if fit['converged'].all() else '*'}",
             f"{int(fit['n_nonzero'].sum()):,}",
             *(percent(float(share), 2) for share in shares),
+            *([f"{float(fit['reproducibility'].min()):.2f}"] if resampled else []),
         )
     return table

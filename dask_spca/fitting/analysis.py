@@ -1,6 +1,6 @@
 """Joins moments or passes to the solver, applying `center`, `standardize` and `weights`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -107,6 +107,8 @@ class Solution:
     method: str
     n_passes: int
     samples_known: bool = True
+    multiply: Callable[[Floats], Floats] | None = None  # S times other loadings; it may take a pass
+    evidence: Sequence[Mapping[str, Floats]] = ()  # of `resamples`, for each fit
 
 
 def require_samples(n_samples: int) -> None:
@@ -140,19 +142,26 @@ def solve_moments(request: Request, moments: Moments, precision: str, n_passes: 
     # BLAS rounds differently on more threads, so the operator shares out large products itself.
     operator = Dense(moments.scatter, features.scatter_scale, blas_thread_count())
     with blas_threads(1):
-        solved = solve_exactly(request, features, operator, precision)
-    return Solution(features, *solved, "covariance", n_passes)
+        return solve_exactly(request, features, operator, precision, "covariance", n_passes)
 
 
 def solve_exactly(
-    request: Request, features: Features, operator: Operator, precision: str
-) -> tuple[list[Components], list[Floats], Floats]:
+    request: Request,
+    features: Features,
+    operator: Operator,
+    precision: str,
+    method: str,
+    n_passes: int,
+) -> Solution:
     if features.uncentred is not None:
         operator = plus_outer(operator, features.uncentred)
     fits, eigenvalues = solve_beside_pca(
         operator, list(request.fits), float(np.finfo(precision).eps)
     )
-    return fits, [operator.product(fit.loadings) for fit in fits], eigenvalues
+    products = [operator.product(fit.loadings) for fit in fits]
+    return Solution(
+        features, fits, products, eigenvalues, method, n_passes, multiply=operator.product
+    )
 
 
 def _holds_default_fill(mean: Floats, squares: Floats, count: Index) -> Mask:

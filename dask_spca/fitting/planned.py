@@ -9,14 +9,17 @@ from typing import Any, TypeVar
 from dask_spca._util.files import require_apart
 from dask_spca._util.packing import digest
 from dask_spca.fitting.preparing import Prepared, for_stage
-from dask_spca.options import CovarianceOptions, Method, SolverOptions
+from dask_spca.fitting.resampling.splits import Splits
+from dask_spca.fitting.routes import moments_pass, over_all_features
+from dask_spca.options import CovarianceOptions, FitOptions, Method, SolverOptions
 from dask_spca.passes.planning.demands import Workload
 from dask_spca.passes.planning.plan import Plan
 from dask_spca.passes.planning.planner import make_plan
+from dask_spca.passes.planning.resampling import plan_resampled
 from dask_spca.passes.planning.resources import Resources
 from dask_spca.passes.running.checkpoint import Checkpoint
 from dask_spca.passes.running.run import Runner
-from dask_spca.reductions import BadFeature, Moments, MomentsPass
+from dask_spca.reductions import BadFeature, Moments
 from dask_spca.table.versions import Version, of_one_version
 
 T = TypeVar("T")
@@ -41,9 +44,11 @@ def plan_for(
         n_covariates=len(prepared.preparation.covariates),
         stand_ins=prepared.highly_variable is not None,
     )
-    return replace(
-        make_plan(work, resources, method), summary=prepared.summary_plan(resources, durable)
-    )
+    if isinstance(options, FitOptions) and (splits := Splits.of(prepared.source, options)):
+        plan = plan_resampled(work, resources, method, splits.folds, 2 * len(splits.pairs))
+    else:
+        plan = make_plan(work, resources, method)
+    return replace(plan, summary=prepared.summary_plan(resources, durable))
 
 
 def read_planned(
@@ -95,9 +100,12 @@ def _runner(
         folder = Path(options.checkpoint).expanduser().absolute()
         require_apart(folder, [source.location])
         identity = _identity(prepared, options, method)
-        checkpoint, plan = Checkpoint.open(
-            folder, identity, version, plan, digest(solving), resources
+        if plan.halves and not plan.halves.each:  # its tasks are sized for the folds
+            identity["options"] = digest([identity["options"], "folds"])
+        checkpoint, saved = Checkpoint.open(
+            folder, identity, version, replace(plan, halves=None), digest(solving), resources
         )
+        plan = replace(saved, halves=plan.halves)
     progress = _shows_progress(options.progress)
     return Runner(
         source.table, plan.schedule, resources, progress, checkpoint, version=version
@@ -106,11 +114,8 @@ def _runner(
 
 def full_moments(plan: Plan, prepared: Prepared, runner: Runner) -> Moments:
     """Over all the source's features, selected or not."""
-    table, size = runner.table, prepared.source.labels.size
-    moments = runner.run(
-        MomentsPass(table.dtype, prepared.missing, *table.packing(), plan.sea, prepared.design)
-    )
-    return moments if table.selected is None else moments.placed(table.selected, size)
+    moments = runner.run(moments_pass(plan, runner.table, prepared.missing, prepared.design))
+    return over_all_features(moments, runner.table, prepared.source.labels)
 
 
 def _identity(prepared: Prepared, options: CovarianceOptions, method: Method) -> dict[str, str]:

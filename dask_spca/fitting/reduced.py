@@ -75,14 +75,19 @@ def _solve(
         factor = crossed.centred_data()
         factor *= scale
         operator = Factored(np.ascontiguousarray(factor.T))
-        solved = solve_exactly(request, features, operator, table.dtype.name)
-        return Solution(features, *solved, "reduced", 1)
+        return solve_exactly(request, features, operator, table.dtype.name, "reduced", 1)
     passes = _Passes(crossed, features, scale, plan)
     if not (found := solve_reduced(passes, list(request.fits), float(np.finfo(table.dtype).eps))):
         return None
     n_passes = 1 if plan.keep else passes.count
     return Solution(
-        features, found.components, found.products, found.eigenvalues, "reduced", n_passes
+        features,
+        found.components,
+        found.products,
+        found.eigenvalues,
+        "reduced",
+        n_passes,
+        multiply=lambda loadings: passes.probe(loadings, np.zeros(0, np.intp))[0],
     )
 
 

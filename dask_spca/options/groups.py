@@ -5,13 +5,20 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Literal, get_args
 
+from dask_spca.errors import InputError
 from dask_spca.options import kinds, selections
 from dask_spca.options.csv import CSV_OPTIONS
 from dask_spca.options.declaring import Options, option
-from dask_spca.options.kinds import NAMES, SWITCH, choice
+from dask_spca.options.kinds import NAMES, SWITCH, Kind, choice
 from dask_spca.options.solving import SolverOptions
 
 Method = Literal["auto", "covariance", "reduced"]
+
+
+def _one_name(name: str, value: Any) -> str:
+    if not (isinstance(value, str) and value):
+        raise InputError(f"{name} must name one label of the samples, not {value!r}.")
+    return value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,9 +108,13 @@ class ReadOptions(OpenOptions):
     )
 
     @property
+    def _named_labels(self) -> list[str]:
+        return [*selections.names_in(self.samples), *map(str, self.regress_out or ())]
+
+    @property
     def mentioned_labels(self) -> list[str]:
         """Those of the samples that the options name; `time` too, for `time.month`."""
-        names = [*selections.names_in(self.samples), *map(str, self.regress_out or ())]
+        names = self._named_labels
         return list(
             dict.fromkeys(each for name in names for each in (name, name.rsplit(".", 1)[0]))
         )
@@ -154,6 +165,22 @@ class Scaling(Options):
     )
 
 
+@dataclass(frozen=True, kw_only=True)
+class Resampling(Options):
+    """How halves of the samples are fitted, to show which components are real."""
+
+    resamples: int | None = option(
+        None,
+        kinds.whole_number(1),
+        "Split the samples in two so many times, and compare the fits of the halves",
+    )
+    resample_by: str | None = option(
+        None,
+        Kind(_one_name, {"metavar": "NAME"}),
+        "Groups that a split keeps together, such as `time.year` or `donor`; else runs of samples",
+    )
+
+
 # Fields are listed from the last base to the first.
 @dataclass(frozen=True, kw_only=True)
 class TransformOptions(MemoryOptions, OpenOptions):
@@ -170,7 +197,7 @@ class CovarianceOptions(RunOptions, ReadOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitOptions(CovarianceOptions, Scaling, SolverOptions):
+class FitOptions(CovarianceOptions, Resampling, Scaling, SolverOptions):
     """What `fit`, `path` and `plan` take."""
 
     method: Method = option(
@@ -178,3 +205,12 @@ class FitOptions(CovarianceOptions, Scaling, SolverOptions):
         choice(*get_args(Method)),
         "The route: the full `covariance`, or `reduced`, which never forms it",
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.resample_by and not self.resamples:
+            raise InputError("resample_by has no effect without resamples. Add resamples=20.")
+
+    @property
+    def _named_labels(self) -> list[str]:
+        return [*super()._named_labels, *filter(None, [self.resample_by])]

@@ -1,7 +1,8 @@
 """Centred cross-products of all features: fold blocks into them, merge them, finish them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from itertools import chain, groupby
 from typing import Any
 
@@ -196,6 +197,22 @@ def merge_moments(total: Moments, part: Moments, missing: Missing) -> Moments:
     merged.cross[...] += other.cross
     merged.overlap[...] += other.overlap
     return merged
+
+
+def merge_all(parts: Sequence[Moments], missing: Missing) -> Moments:
+    """The moments of all their rows. No part is changed."""
+    parts = [part for part in parts if part.means.n_samples] or parts[:1]
+    first = parts[0]
+    if any(len(part.gappy) or not np.array_equal(part.columns, first.columns) for part in parts):
+        return reduce(partial(merge_moments, missing=missing), parts[1:], first.copy())
+    scatter, means, terms = first.scatter.copy(), first.means, []
+    for part in parts[1:]:  # with one product for all the terms, not one for each
+        scatter += part.scatter
+        terms.append(_between(means, part.means, first.columns))
+        means = means.merge(part.means)
+    require_complete(means, missing)
+    _add_terms(scatter, terms)
+    return Moments.complete(means, first.columns, scatter)
 
 
 def _about(moments: Moments, means: Means, columns: Index) -> Moments:

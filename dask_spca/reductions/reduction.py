@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 from dask_spca._util.arrays import Index, Matrix
+from dask_spca._util.packing import flattened, rebuilt
 
 Total = TypeVar("Total")
 
@@ -64,6 +65,10 @@ class Reduction(ABC, Generic[Total]):
     def finish(self, total: Total) -> Total:
         """The last step, on the total of all blocks."""
         return total
+
+    def restored(self, saved: Any) -> Total:
+        """A total from the fields that a checkpoint holds."""
+        return cast(Total, rebuilt(self.state, flattened(saved)))
 
     @staticmethod
     def memory(sizes: Sizes) -> Memory:

@@ -21,23 +21,32 @@ _UNS = {
     "pca_variance_ratio": "pca_variance_ratio",
     "n_nonzero": "n_nonzero",
     "component": "component",
+    "reproducibility": "reproducibility",
 }
 
 
 def top_features(result: Any, n: int | None = None) -> pd.DataFrame:
     """The non-zero loadings, a row each: component, the feature's labels, loading.
 
-    Within a component the largest in magnitude come first; `n` keeps that many of each.
+    Within a component the largest in magnitude come first; `n` keeps that many of each. After
+    `resamples` there is a column `selection_frequency` too.
     """
     if n is not None and not (isinstance(n, Integral) and n >= 1):
         raise InputError(f"n must be a whole number of at least 1, or None for all, not {n!r}.")
     fitted = Result.of(result)
-    tables = [
-        pd.DataFrame(
-            {"component": number, **fitted.labels.columns(features[:n]), "loading": values[:n]}
-        )
-        for number, features, values in fitted.ranked()
-    ]
+    frequencies = (
+        fitted.flat("selection_frequency") if "reproducibility" in fitted.dataset else None
+    )
+    tables = []
+    for i, (number, features, values) in enumerate(fitted.ranked()):
+        columns = {
+            "component": number,
+            **fitted.labels.columns(features[:n]),
+            "loading": values[:n],
+        }
+        if frequencies is not None:
+            columns["selection_frequency"] = frequencies[i, features[:n]]
+        tables.append(pd.DataFrame(columns))
     return pd.concat(tables, ignore_index=True)
 
 
@@ -60,7 +69,10 @@ def annotate(adata: Any, result: Any, *, key: str = "spca", **options: Any) -> N
     loadings = np.nan_to_num(fitted.flat("loadings")).T
     adata.obsm[f"X_{key}"] = scores
     adata.varm[f"{key}_loadings"] = np.where(places[:, None] < 0, 0, loadings[places])
-    adata.uns[key] = {name: fitted.dataset[ours].values.copy() for name, ours in _UNS.items()}
+    found = fitted.dataset.variables
+    adata.uns[key] = {
+        name: found[ours].values.copy() for name, ours in _UNS.items() if ours in found
+    }
     # AnnData's files cannot hold None.
     adata.uns[key]["params"] = {
         name: value for name, value in fitted.options.items() if value not in (None, [None])

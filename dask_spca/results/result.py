@@ -66,6 +66,12 @@ _IN_SOME_RESULTS = {
     "clip_high": Entry((), "highest value after clipping", True, 1),
     "covariate_effect": Entry(("covariate",), "effect of the covariate", True, None),
     "covariate_mean": Entry(("covariate",), "mean of the covariate", unit_power=None),
+    "selection_frequency": Entry(_BY_COMPONENT, "share of half fits that select it", True),
+    "reproducibility": Entry(_BY_COMPONENT, "median cosine between the halves' loadings"),
+    "held_out_variance_ratio": Entry(_BY_COMPONENT, "cumulative share of variance, held out"),
+    "held_out_reconstruction_ratio": Entry(
+        _BY_COMPONENT, "cumulative share of variance reconstructed, held out"
+    ),
 }
 _GIVEN_BY = {
     "clip": ("clip_low", "clip_high"),
@@ -97,6 +103,8 @@ def build(
         _fit_values(solution, *fit)
         for fit in zip(solution.components, solution.products, strict=True)
     ]
+    for fit, evidence in zip(fits, solution.evidence, strict=False):
+        fit |= evidence
     common: dict[str, Any] = {
         "feature_mean": features.mean,
         "weight": features.weight,

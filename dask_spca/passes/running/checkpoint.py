@@ -14,7 +14,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from dask_spca._util.files import remove_leftovers, replaced_atomically, require_known_format
-from dask_spca._util.packing import digest, flattened, pack, rebuilt
+from dask_spca._util.packing import digest, pack
 from dask_spca.errors import InputError
 from dask_spca.passes.planning.costs import Route
 from dask_spca.passes.planning.plan import Plan
@@ -79,14 +79,14 @@ class Checkpoint:
 
     def for_pass(self, number: int, reduction: Reduction[Any], layout: Any) -> "SavedPass":
         path = self.folder / f"{self.stage}pass-{number}.npz"
-        return SavedPass(path, reduction.state, digest([self.data, reduction, layout]))
+        return SavedPass(path, reduction, digest([self.data, reduction, layout]))
 
 
 class SavedPass:
     """One pass's file. A total waits for the disk in the background, while tasks go on."""
 
-    def __init__(self, path: Path, state: type, computes: str) -> None:
-        self._path, self._state, self._computes = path, state, computes
+    def __init__(self, path: Path, reduction: Reduction[Any], computes: str) -> None:
+        self._path, self._reduction, self._computes = path, reduction, computes
         self._disk = ThreadPoolExecutor(1)
         self._pending: Future[None] | None = None
 
@@ -96,14 +96,15 @@ class SavedPass:
             return 0, None
         saved = _read(self._path, "Delete it to redo that pass.")
         # The first release had no "computes". Its full pass depends only on the manifest.
-        if saved.get("computes", self._state is Moments and self._computes) != self._computes:
+        full = self._reduction.state is Moments
+        if saved.get("computes", full and self._computes) != self._computes:
             logger.warning(
                 "The sums in %s are of another pass, or of files that have been written to since, "
                 "and are recomputed.",
                 self._path,
             )
             return 0, None
-        return saved["done"], rebuilt(self._state, flattened(saved["total"]))
+        return saved["done"], self._reduction.restored(saved["total"])
 
     def save(self, done: int, total: Any) -> None:
         with ExitStack() as replacing:

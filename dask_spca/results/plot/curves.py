@@ -1,4 +1,4 @@
-"""Shares of variance, by component or by budget."""
+"""Shares of variance and reproducibility, by component or by budget."""
 
 from typing import Any
 
@@ -11,10 +11,13 @@ from dask_spca.results.plot.canvas import GREY, NEGATIVE, POSITIVE, Layout, open
 from dask_spca.results.result import Result, dense_cumulative, open_result
 
 LAYOUT = Layout(1, 1, (6.0, 3.6))
+_MOST_LABELLED = 12
 _CUMULATIVE = {
     "dense PCA": ("pca_variance_ratio", GREY, "--"),
     "reconstruction": ("reconstruction_ratio", NEGATIVE, "-"),
     "adjusted variance": ("cumulative_variance_ratio", POSITIVE, "-"),
+    "reconstruction, held out": ("held_out_reconstruction_ratio", NEGATIVE, ":"),
+    "adjusted variance, held out": ("held_out_variance_ratio", POSITIVE, ":"),
 }
 
 
@@ -35,6 +38,21 @@ def variance(result: Any, *, ax: Any = None, figure: Any = None) -> Any:
     _draw(ax, dataset["component"].values, _cumulative(dataset))
     _count_along(ax)
     return _finish(ax, "components", "cumulative share of variance")
+
+
+def reproducibility(result: Any, *, ax: Any = None, figure: Any = None) -> Any:
+    """How alike each component is in two halves of the samples, after a fit with `resamples`."""
+    dataset = Result.of(result).dataset
+    if "reproducibility" not in dataset:
+        raise InputError("This result has no reproducibility. Fit again with resamples=20.")
+    (ax,) = LAYOUT.panels(ax, figure)
+    bars = ax.bar(dataset["component"].values, dataset["reproducibility"], color=POSITIVE)
+    if len(bars) <= _MOST_LABELLED:  # a bar of no height would look like a missing one
+        ax.bar_label(bars, fmt="%.2f")
+    ax.set(xlabel="component", ylabel="median cosine between halves", ylim=(0, 1.08))
+    _count_along(ax)
+    open_frame(ax)
+    return ax.figure
 
 
 def path(result: Any, *, ax: Any = None, figure: Any = None) -> Any:
@@ -60,8 +78,9 @@ def _cumulative(dataset: xr.Dataset) -> xr.Dataset:
 
 def _draw(ax: Any, x: Array, shares: xr.Dataset) -> None:
     for label, (name, colour, style) in _CUMULATIVE.items():
-        y = np.broadcast_to(shares[name].values, x.shape)
-        ax.plot(x, y, style, color=colour, label=label, marker="o", markersize=4)
+        if name in shares:
+            y = np.broadcast_to(shares[name].values, x.shape)
+            ax.plot(x, y, style, color=colour, label=label, marker="o", markersize=4)
 
 
 def _count_along(ax: Any) -> None:

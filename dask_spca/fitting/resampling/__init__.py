@@ -1,0 +1,1 @@
+"""Fits halves of the samples, to show which components are real."""
