@@ -19,7 +19,9 @@ from helpers import assert_covariance, assert_exact, ocean, planted
 from scipy.sparse import csr_matrix
 
 import dask_spca as spca
+from dask_spca.inputs import open_source
 from dask_spca.labels.units import same_units
+from dask_spca.options import ReadOptions
 
 FIT = {"n_components": 2, "n_nonzero": 4}
 VALUES = planted(60, 12)
@@ -300,3 +302,13 @@ def test_a_full_disk_names_the_output(tmp_path):
     assert done.returncode == 0, done.stderr
     for line, name in zip(done.stderr.splitlines(), ("s.nc", "s.zarr", "s.csv"), strict=True):
         assert f"Cannot write {tmp_path / name}" in line
+
+
+def test_only_the_last_netcdf_file_counts_as_unfinished(tmp_path):
+    """The values of the others are not read again to see that they are unchanged."""
+    for i in range(3):
+        ocean()[40 * i : 40 * i + 40].to_netcdf(tmp_path / f"{i}.nc")
+    with xr.open_mfdataset(str(tmp_path / "*.nc"), chunks={"time": 7}) as lazy:
+        for data in (tmp_path / "*.nc", lazy):
+            (storage,) = open_source(data, ReadOptions()).table.storages
+            assert [storage.stamps(0, length).settled for length in (30, 80, 120)] == [0, 40, 80]

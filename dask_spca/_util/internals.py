@@ -61,19 +61,16 @@ def stored_attributes(backend: Any) -> dict[str, Any]:
     return dict(backend.datastore.get_variables()[backend.variable_name].attrs)
 
 
-def stored_files(lazy: Any) -> list[str]:
-    """The netCDF, HDF5 and memory-mapped files that a dask array needs, in order of name."""
-    from dask.core import flatten
-
-    graph = lazy.dask.cull(set(flatten(lazy.__dask_keys__())))
-    found = set()
-    for name, layer in graph.layers.items():
+def stored_files(lazy: Any) -> dict[Any, str]:
+    """The netCDF, HDF5 and memory-mapped files in a dask array's graph, by their keys there."""
+    found = {}
+    for name, layer in lazy.dask.layers.items():
         inner = next(iter(layer.values())) if name.startswith("original-") else None
         while inner is not None and not (file := file_of(inner)):
             inner = getattr(inner, "array", getattr(inner, "_array", None))
         if inner is not None:
-            found.add(str(file))
-    return sorted(found)
+            found[name] = str(file)
+    return found
 
 
 def file_of(array: Any) -> Any:

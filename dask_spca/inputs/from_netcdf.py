@@ -110,6 +110,7 @@ def _open(path: Path, wanted: Wanted, fill_value: Any) -> xr.Dataset:
     options: dict[str, Any] = {
         "engine": "netcdf4",
         "cache": False,
+        "create_default_indexes": False,  # decoding makes them
         **dict.fromkeys(_DECODERS, False),
     }
     with naming_damage(path):

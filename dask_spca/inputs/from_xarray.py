@@ -75,8 +75,8 @@ def _field(name: str | None, array: xr.DataArray) -> Field:
     variable = array.variable
     on_disk = variable.chunks is None and not internals.is_loaded(variable)
     source = Path(variable.encoding.get("source") or "")
-    files = [] if variable.chunks is None else internals.stored_files(variable.data)
-    for file in filter(Path.is_file, {source, *map(Path, files)}):
+    files = {} if variable.chunks is None else internals.stored_files(variable.data)
+    for file in filter(Path.is_file, {source, *map(Path, files.values())}):
         with naming_damage(file):
             require_whole(file)
     if not (on_disk and is_real(variable.dtype) and variable.size):

@@ -175,14 +175,20 @@ def _combined(parts: list[xr.Dataset]) -> tuple[xr.Dataset, list[xr.Dataset], li
 
 def _with_time_dimension(part: xr.Dataset, name: str) -> xr.Dataset:
     """One map as one sample. Its other times, such as a forecast's lead, go with it."""
-    along = {
-        key: variable.set_dims(name)
+
+    def stepped(variable: xr.Variable) -> xr.Variable:
+        return xr.Variable((name, *variable.dims), variable.data[None], variable.attrs)
+
+    def is_step(variable: xr.Variable) -> bool:
+        return is_time(variable) or str(variable.attrs.get("units")) in _DURATIONS
+
+    coords = {
+        key: stepped(variable)
+        if key == name or (not variable.dims and is_step(variable))
+        else variable
         for key, variable in part.coords.variables.items()
-        if key != name
-        and not variable.dims
-        and (is_time(variable) or str(variable.attrs.get("units")) in _DURATIONS)
     }
-    return part.expand_dims(name).assign_coords(along)
+    return xr.Dataset({key: stepped(part.variables[key]) for key in part.data_vars}, coords)
 
 
 def _by_auxiliary_time(

@@ -156,17 +156,35 @@ class DaskStorage(Storage):
 
     def stamps(self, axis: int, length: int) -> Stamps:
         """Of the files that the graph reads. Only those of the last step may be appended to."""
-
-        def files(start: int, stop: int) -> list[str]:
-            return stored_files(self.array[(slice(None),) * axis + (slice(start, stop),)])
-
-        settled, rest = 0, stored_files(self.array)
-        if len(rest) > 1 and length:
-            rest, starts = files(length - 1, length), self.grid.starts[axis]
-            settled = starts[bisect_left(starts, True, key=lambda at: rest[0] in files(0, at + 1))]
+        files = stored_files(self.array)
+        first, settled = dict.fromkeys(files.values(), 0), 0
+        if len(first) > 1 and length:
+            first, settled = self._first_steps(files, axis, length)
+        rest = sorted(file for file, step in first.items() if step >= settled)
         stores = [ZarrStorage(a).stamps(0, a.shape[0]) for a in stored_arrays(self.array) if a.ndim]
-        earlier = digest_of_files(files(0, settled) if settled else [])
+        earlier = digest_of_files(sorted(first.keys() - set(rest)))
         return Stamps(settled, earlier, as_rest([stamps_of_files(rest, 0), *stores]))
+
+    def _first_steps(
+        self, files: dict[Key, str], axis: int, length: int
+    ) -> tuple[dict[str, int], int]:
+        """The step at which each file is first needed, and the earliest for the last step's files.
+
+        It follows the tasks themselves, since culling by layers keeps files that are not needed.
+        """
+        graph = as_task_objects(dict(self.array.__dask_graph__()))
+        unseen = dict(graph)
+        first: dict[str, int] = {}
+        for start in self.grid.starts[axis][: bisect_left(self.grid.starts[axis], length)]:
+            box = [slice(0, size) for size in self.grid.shape]
+            box[axis] = slice(start, start + 1)
+            keys = [self._key(index) for index in self.grid.touching(tuple(box))]
+            for key in ancestors(unseen, keys):
+                del unseen[key]
+                if key in files:
+                    first.setdefault(files[key], start)
+        last = ancestors(graph, keys).keys() & files.keys()
+        return first, min((first[files[key]] for key in last), default=0)
 
     def fingerprint(self) -> str:
         corner = self.array.blocks[(0,) * self.array.ndim].compute()
