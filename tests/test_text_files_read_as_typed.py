@@ -184,7 +184,7 @@ def test_files_are_matched_by_column_and_labelled_by_folder(tmp_path):
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz"])
 def test_a_long_file_keeps_its_order_and_its_last_fault_is_found(name, monkeypatch):
     monkeypatch.setattr(batches, "_LINE_BYTES", 2**10)
-    monkeypatch.setattr(batches, "_PIECE_CHARACTERS", 2**17)
+    monkeypatch.setattr(batches, "_PIECE_CHARACTERS", (2**17, 2**17))
     monkeypatch.setattr(batches, "_BATCH_CELLS", 2**12)
     frame = pd.DataFrame(planted(6000, 3, size=1)).add_prefix("x").assign(note="two\nlines")
     frame.loc[[3000, 5999], "note"] = "NA"

@@ -20,7 +20,7 @@ from dask_spca.inputs.contents import Contents, Wanted
 from dask_spca.inputs.delimited.batches import COLUMN_BYTES, Wish
 from dask_spca.inputs.delimited.layout import Layout
 from dask_spca.inputs.delimited.parsing import Parsed
-from dask_spca.inputs.delimited.text_file import TextFile
+from dask_spca.inputs.delimited.text_file import TextFile, connection
 from dask_spca.inputs.text_labels import for_each_row, partitions, varying
 from dask_spca.options import ReadOptions
 from dask_spca.table.stamps import file_stamp
@@ -32,8 +32,12 @@ _latest: dict[str, Parsed] = {}
 
 def from_csv(places: Sequence[Path | str], options: ReadOptions, wanted: Wanted) -> Contents:
     """Files may give their columns in any order, and each has its own dialect."""
-    for module in ("duckdb", "pyarrow"):
-        require(module, "csv", "Reading CSV")
+    require("pyarrow", "csv", "Reading CSV")
+    with connection():
+        return _opened(places, options, wanted)
+
+
+def _opened(places: Sequence[Path | str], options: ReadOptions, wanted: Wanted) -> Contents:
     files = [
         TextFile(place, options.csv_options or {}, options.storage_options) for place in places
     ]
@@ -52,13 +56,13 @@ def from_csv(places: Sequence[Path | str], options: ReadOptions, wanted: Wanted)
     )
     if not columns.positions:
         raise first.file.error("has no column of numbers to analyse. Check it, and exclude.")
-    limit = getattr(options, "memory_bytes", None) or machine_memory()
+    limit = getattr(options, "memory_bytes", None) or machine_memory() // 2
     if (needed := COLUMN_BYTES * len(first.names)) > limit:
         raise first.file.error(
             f"has {len(first.names):,} columns, and parsing those takes {format_bytes(needed)}. "
             "Raise memory_limit, or save the table as zarr, .npy or .h5ad."
         )
-    wishes = [_wish(layout, first, columns) for layout in layouts]
+    wishes = [_wish(layout, first, columns, limit) for layout in layouts]
     if (parsed := _latest.get(key := repr((stamps, wishes)))) is None:
         _latest.clear()
         parsed = Parsed(wishes, wishes[layouts.index(first)], columns.look_at)
@@ -86,7 +90,7 @@ def _named(layout: Layout) -> list[int]:
     return [i for i, kind in enumerate(layout.kinds) if kind != "nothing"]
 
 
-def _wish(layout: Layout, first: Layout, columns: Columns) -> Wish:
+def _wish(layout: Layout, first: Layout, columns: Columns, memory_limit: int) -> Wish:
     positions = _named(layout)
     ours, theirs = (pd.Index([each.names[i] for i in _named(each)]) for each in (layout, first))
     if not ours.equals(theirs):
@@ -101,4 +105,4 @@ def _wish(layout: Layout, first: Layout, columns: Columns) -> Wish:
             )
         positions = [positions[i] for i in ours.get_indexer(theirs)]
     labels = {name: positions[i] for name, i in columns.labelling.items()}
-    return Wish(layout, [positions[i] for i in columns.positions], labels)
+    return Wish(layout, [positions[i] for i in columns.positions], labels, memory_limit)

@@ -57,6 +57,14 @@ def as_dates(texts: pd.Series, form: str) -> pd.Series:
     return pd.to_datetime(texts, format=form, errors="coerce", utc=True).dt.tz_localize(None)
 
 
+def iso_dates(column: Any) -> Any:
+    """An Arrow column of plain ISO dates, converted many times faster; None for any other."""
+    try:
+        return column.cast("timestamp[ns]")
+    except ValueError:
+        return None
+
+
 def as_numbers(texts: pd.Series) -> pd.Series:
     """Numbers if nothing is lost by that, and otherwise the same texts."""
     written = pd.Series(texts[texts != ""].unique(), dtype=object)

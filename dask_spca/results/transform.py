@@ -19,7 +19,7 @@ from dask_spca.inputs.source import bad_feature_error
 from dask_spca.labels import Labels
 from dask_spca.labels.alignment import positions
 from dask_spca.labels.storable import Coordinates
-from dask_spca.options import OpenOptions, ReadOptions, TransformOptions, takes
+from dask_spca.options import CovarianceOptions, OpenOptions, TransformOptions, takes
 from dask_spca.passes.planning.planner import plan_scores
 from dask_spca.passes.planning.resources import Resources
 from dask_spca.passes.running.locally import in_turns
@@ -141,7 +141,9 @@ def _open_like(
         raise InputError("The result fixes which features are used. Leave out features.")
     read = TransformOptions.given_to("transform", inherited | options)
     terms = fitted.options.get("regress_out")
-    opening = ReadOptions(**vars(read.only(OpenOptions)), regress_out=terms)
+    opening = CovarianceOptions(
+        **vars(read.only(OpenOptions)), memory_limit=read.memory_limit, regress_out=terms
+    )
     source, bounds = open_source(data, opening, fitted.labels, for_scores=True), fitted.bounds
     if bounds is not None:  # features that the fit lacks have no loading, so any bounds will do
         bounds = np.nan_to_num(bounds[:, positions(source.labels, fitted.labels)])

@@ -2,22 +2,24 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from dask_spca._util.arrays import Array
 from dask_spca.errors import InputError
 from dask_spca.inputs.delimited.layout import MISSING, Layout
-from dask_spca.inputs.delimited.text_file import call, connection, option
+from dask_spca.inputs.delimited.text_file import THREADS, call, connection, option
 
 Batch = tuple[Array, dict[int, Any]]  # the features' values, and Arrow's texts by position
 
 COLUMN_BYTES = 40_000  # that parsing holds for each column, however few the rows
-_WIDEST_WHOLE = 500  # columns; DuckDB holds many thousand rows of a file that it reads whole
+_WHOLE_COLUMN_BYTES = 100_000 * THREADS  # the same, for thousands of rows on each thread
 _BATCH_CELLS = 2**20
 _LINE_BYTES = 2**18
-_PIECE_CHARACTERS = 2**24
+_PIECE_CHARACTERS = 2**23, 2**26  # the least and the most
 
 _NOT_A_NUMBER = re.compile(r'converting column "c(\d+)"\. Could not convert string "(.*)" to')
 _UNEVEN = re.compile(r"Expected Number of Columns: (\d+) Found: (\d+)")
@@ -30,6 +32,7 @@ class Wish:
     layout: Layout
     features: list[int]
     labels: dict[str, int]
+    memory_limit: int = field(repr=False)  # it does not change what is read
 
     @property
     def texts(self) -> list[int]:
@@ -45,7 +48,7 @@ class Untidy(Exception):
 def of_whole(wish: Wish) -> Iterator[Batch]:
     """The fast way."""
     layout = wish.layout
-    if not layout.file.is_plain or len(layout.names) > _WIDEST_WHOLE:
+    if not layout.file.is_plain or 3 * _WHOLE_COLUMN_BYTES * len(layout.names) > wish.memory_limit:
         raise Untidy
     try:
         yield from _batches(wish, Path(layout.file.place), layout.skip, layout.longest_line)
@@ -57,7 +60,7 @@ def of_whole(wish: Wish) -> Iterator[Batch]:
 
 def of_pieces(wish: Wish, piece: Path) -> Iterator[Batch]:
     """Through a file that holds some rows at a time, as UTF-8 with one kind of line end."""
-    for text, lines_before, longest_line in _pieces(wish.layout):
+    for text, lines_before, longest_line in _pieces(wish.layout, wish.memory_limit):
         piece.write_bytes(text.encode())
         try:
             yield from _batches(wish, piece, 0, longest_line)
@@ -74,10 +77,11 @@ def _parsing_errors() -> tuple[type[Exception], ...]:
     return duckdb.Error, pyarrow.ArrowException, OSError  # Arrow hands on DuckDB's as its own
 
 
-def _pieces(layout: Layout) -> Iterator[tuple[str, int, int]]:
+def _pieces(layout: Layout, memory_limit: int) -> Iterator[tuple[str, int, int]]:
     """Each ends outside quotes, and has nothing on the lines that are blank."""
     separator, width, before = layout.separator, len(layout.names), layout.skip
-    size, blanks = max(_PIECE_CHARACTERS, width * COLUMN_BYTES // 8), f" \t\n{separator}"
+    size = max(int(np.clip(memory_limit // 40, *_PIECE_CHARACTERS)), width * COLUMN_BYTES // 16)
+    blanks = f" \t\n{separator}"
     with layout.file.opened() as file:
         for _ in range(layout.skip):
             file.readline()
@@ -100,7 +104,9 @@ def _batches(wish: Wish, path: Path, skip: int, longest_line: int) -> Iterator[B
     layout, width, texts = wish.layout, len(wish.features), wish.texts
     types = dict.fromkeys(range(len(layout.names)), "VARCHAR")
     types |= {i: "BOOLEAN" if layout.kinds[i] == "truth" else "DOUBLE" for i in wish.features}
-    longest = max(_LINE_BYTES, 4 * longest_line)
+    # A thread's batch comes from four times this many bytes, and a batch of few rows is slow.
+    ample = min(128 * longest_line, wish.memory_limit // (256 * THREADS))
+    longest = max(_LINE_BYTES, 4 * longest_line, ample)
 
     def read(numbers: list[int], words: list[int], missing: list[str]) -> Iterator[Any]:
         source = call(

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 
 from dask_spca.inputs.delimited.layout import MISSING
 from dask_spca.inputs.delimited.text_file import TextFile, option
-from dask_spca.inputs.text_labels import as_dates, date_formats
+from dask_spca.inputs.text_labels import as_dates, date_formats, iso_dates
 
 _SUMMARY = re.compile(r"(?i)((grand|sub) ?)?totals?:?|sum|mean|average")
 
@@ -20,7 +21,12 @@ class DateColumn:
         self._formats = [given] if given else None
         self._doubt: tuple[TextFile, str] | None = None
 
-    def check(self, texts: pd.Series, file: TextFile, rows_before: int, required: bool) -> None:
+    def check(self, column: Any, file: TextFile, rows_before: int, required: bool) -> None:
+        """`column` is Arrow's. Blanks may stand in it unless a date is `required`."""
+        if self._formats in (None, ["ISO8601"]) and iso_dates(column) is not None:
+            self._formats = ["ISO8601"]
+            return
+        texts = column.to_pandas()
         written = texts if required else texts[~texts.isin(MISSING)]
         if not len(written := written.drop_duplicates()):
             return
@@ -48,8 +54,10 @@ class DateColumn:
                 f"{' or '.join(map(repr, self._formats[1:]))}."
             )
 
-    def values(self, texts: pd.Series) -> pd.Series:
-        return as_dates(texts, (self._formats or ["ISO8601"])[0])
+    def values(self, column: Any) -> pd.Series:
+        (form, *_) = self._formats or ["ISO8601"]
+        dates = iso_dates(column) if form == "ISO8601" else None
+        return as_dates(column.to_pandas(), form) if dates is None else dates.to_pandas()
 
 
 def require_no_total(last_row: Mapping[str, str], file: TextFile, number: int) -> None:

@@ -19,7 +19,7 @@ Kind = Literal["number", "truth", "date", "text", "nothing"]
 Row = list[str]
 
 MISSING = ["", " ", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None"]
-_HEAD_LINES, _HEAD_CHARACTERS = (12, 1000), 2**17  # the least and most lines, and their length
+_HEAD_LINES, _HEAD_CHARACTERS = (12, 200), 2**17  # the least and most lines, and their length
 _MANY_COLUMNS = 8  # which data would hardly put in order by chance
 
 # Also as a spreadsheet shows them, so that those are refused as numbers and not taken for labels.

@@ -39,13 +39,11 @@ class Parsed:
         table = pyarrow.concat_tables(
             pyarrow.ipc.open_stream(file.read_bytes()).read_all() for file in files
         )
-        texts = {
-            name: column.to_pandas()
-            for name, column in zip(self._names, table.columns, strict=True)
-        }
         return {
-            name: self._dates[name].values(column) if name in self._dates else as_numbers(column)
-            for name, column in texts.items()
+            name: self._dates[name].values(texts)
+            if name in self._dates
+            else as_numbers(texts.to_pandas())
+            for name, texts in zip(self._names, table.columns, strict=True)
         }
 
     def _labels_file(self, number: int) -> Path:
@@ -72,7 +70,7 @@ class Parsed:
                 if not self.spill.n_rows:
                     self._look(values)
                 for order, (name, dates) in enumerate(self._dates.items()):
-                    column = texts[wish.labels[name]].to_pandas()
+                    column = texts[wish.labels[name]]
                     dates.check(column, layout.file, self.spill.n_rows - start, order == 0)
                 columns = [texts[i] for i in wish.labels.values()]
                 labels.write_batch(pyarrow.record_batch(columns, schema=schema))

@@ -16,7 +16,7 @@ from dask_spca.table.file_storage import naming_damage
 from dask_spca.table.remote import without_secrets
 
 _SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
-_MOST_THREADS = 8  # each has buffers of its own
+THREADS = min(CPU_COUNT, 8)  # each has buffers of its own
 
 
 def is_text(place: Path | str) -> bool:
@@ -78,15 +78,19 @@ def option(name: str, value: Any) -> str:
 
 
 def connection() -> Any:
-    """It loads no extension, so it never reaches for the network."""
+    """It loads no extension, so it never reaches for the network.
+
+    While one is open, others share its database and cost next to nothing.
+    """
     duckdb = require("duckdb", "csv", "Reading CSV")
     connected = duckdb.connect(
+        ":memory:dask_spca",
         config={
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "temp_directory": "",
-            "threads": min(CPU_COUNT, _MOST_THREADS),
-        }
+            "threads": THREADS,
+        },
     )
     connected.sql("SET enable_progress_bar = false")
     return connected
