@@ -22,6 +22,8 @@ from dask_spca.solver.operators import blocks
 
 _NARROW = 0.5  # with a smaller share of the columns in use, their covariance is as quick
 _FEATURES_PER_SAMPLE = 4
+_FAINTEST = 0.03  # of the mean weight in a random probe
+_RARE = 0.01  # of the features, which vary in only one half
 _FEWEST_RANDOM = 16  # probes, on which the checks rest
 
 
@@ -40,18 +42,22 @@ class Scout:
         seen = ByRows(runner, replace(how, n_probes=self._n_aimed), None, first)
         if can_stop and len(seen.in_use) < _NARROW * how.n_features:
             return None
-        asked, clear = self._questions(seen, seen.sketched(self._scale(seen)[seen.in_use])), False
+        asked = self._questions(seen, seen.sketched(self._scale(seen)[seen.in_use]))
+        clear, blind, varying = False, False, seen.in_use[seen.size > 0]
         if second:
             seen = ByRows(runner, how, asked, second)
             del asked
-            asked, clear = self._nominate(seen)
+            # Standardised, a feature counts in full however seldom it varies.
+            rare = len(np.setxor1d(varying, seen.in_use[seen.size > 0], assume_unique=True))
+            blind = self.request.scaling.standardize and rare > _RARE * len(seen.in_use)
+            asked, clear = self._nominate(seen, blind)
         # A few samples cannot tell many features from noise, so their doubt says little.
         telling = _FEATURES_PER_SAMPLE * seen.means.n_samples >= len(seen.in_use)
-        if can_stop and ((telling and not clear) or not seen.exact):
+        if can_stop and ((telling and not clear) or blind or not seen.exact):
             return None
-        seen = ByRows(runner, how, asked)
+        assumed, seen = self._scale(seen), ByRows(runner, how, asked)
         del asked
-        if not seen.exact:
+        if blind or not seen.exact or self._misjudged(assumed, seen):
             if can_stop:
                 return None
             seen.ask_again(self._nominate(seen)[0])
@@ -62,9 +68,15 @@ class Scout:
         """The most probes that follow the directions seen so far."""
         return self.how.n_probes - max(1, self.how.n_probes // 3)
 
-    def _nominate(self, seen: ByRows) -> tuple[Questions, bool]:
+    def _misjudged(self, assumed: Floats, seen: ByRows) -> bool:
+        """Whether the scout's deviations were so wrong that the probes hardly touch some columns."""
+        columns = seen.in_use[(seen.size > 0) & (self.weights[seen.in_use] > 0)]
+        weights = (assumed[columns] / self._scale(seen)[columns]) ** 2
+        return bool(len(columns) and weights.min() < _FAINTEST * weights.mean())
+
+    def _nominate(self, seen: ByRows, blind: bool = False) -> tuple[Questions, bool]:
         fits, n_samples = list(self.request.fits), seen.means.n_samples
-        if n_samples < 2 or not seen.size.any():
+        if blind or n_samples < 2 or not seen.size.any():
             return self._questions(seen, np.zeros((len(seen.in_use), 0))), False
         scale = self._scale(seen)[seen.in_use] / np.sqrt(n_samples - 1)
         survey = seen.survey(scale, np.zeros((len(scale), 0)))
