@@ -1,7 +1,7 @@
 """Runs contenders in fresh processes, interleaved and repeated, and prints medians.
 
 A contender is a function that does its imports and set-up and returns the call to be timed. That
-call may return a dict of facts to report.
+call may return a dict of facts to report, or of functions that find them after the timing.
 """
 
 import argparse
@@ -58,7 +58,10 @@ def arguments(description, choices):
     parser.add_argument(
         "--only", nargs="+", default=[], help="contenders whose names hold these words"
     )
+    parser.add_argument("--kernel", help="OpenBLAS's, such as Haswell; else its own choice")
     options = parser.parse_args()
+    if options.kernel:
+        ENVIRONMENT["OPENBLAS_CORETYPE"] = options.kernel
     options.cases = options.cases or list(choices)[: 1 if options.toy else None]
     options.repeats = 1 if options.toy else options.repeats
     print(machine())
@@ -154,7 +157,9 @@ def _measure(module, name, keywords, limit):
         facts = call()
         seconds = time.perf_counter() - start
     facts = {"tasks": len(tasks) or "", **(facts if isinstance(facts, dict) else {})}
-    print(_REPLY + json.dumps([seconds, peak_memory(), facts]))
+    peak = peak_memory()
+    facts = {name: fact() if callable(fact) else fact for name, fact in facts.items()}
+    print(_REPLY + json.dumps([seconds, peak, facts]))
 
 
 if __name__ == "__main__":

@@ -7,13 +7,13 @@ SPARSITY = {"n_components": N_COMPONENTS, "n_nonzero": N_NONZERO}
 
 
 def fit(path, supports=None, **options):
-    """From the path to the finished Dataset."""
-    import distributed  # noqa: F401 - no contender is charged for its imports
-
+    """From the path to the finished Dataset, as the first call in its process."""
     from dask_spca import fit, plan
 
     options = SPARSITY | options
-    planned = plan(path, **options).peak_memory // 10**6
+
+    def planned():
+        return plan(path, **options).peak_memory // 10**6
 
     def call():
         result = fit(path, **options)

@@ -1,4 +1,4 @@
-"""A whole sparse fit beside other libraries' dense PCA and the floor, on four stores."""
+"""A whole sparse fit beside other libraries' dense PCA and the floor."""
 
 import peers
 from harness import arguments, compare
@@ -9,18 +9,14 @@ if __name__ == "__main__":
     options = arguments(__doc__, STANDARD)
     for name in options.cases:
         store = STANDARD[name].toy() if options.toy else STANDARD[name]
-        limit, where = "2GB" if name == "broad" else "1GB", {"path": store.path}
+        where = {"path": store.path}
         contenders = {
-            "dask-spca": planted_fit(store, memory_limit=limit),
-            "dask-spca, full covariance": planted_fit(
-                store, memory_limit=limit, method="covariance"
-            ),
+            "dask-spca": planted_fit(store),
+            "full covariance": planted_fit(store, method="covariance"),
             "floor": (peers.floor, where),
             "scanpy PCA": (peers.scanpy_pca, where),
             "dask.array.cov": (peers.dask_cov, where),
             "dask-ml PCA": (peers.dask_ml_pca, where),
             "xeofs SparsePCA": (peers.xeofs_pca, {**where, "sparse": True}),
         }
-        if name != "broad":  # elsewhere the default is the full covariance
-            del contenders["dask-spca, full covariance"]
         compare(name, contenders, options)

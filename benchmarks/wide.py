@@ -12,6 +12,9 @@ SERIES = Store((4_000, 1_000_000), (4_000, 1_000))
 # dask-ml holds twice the data, so half a million features is its limit in 24 GB.
 HALF_MAPS = Store((4_000, 500_000), (1, 500_000))
 LARGE_CHUNKS = Store((4_000, 250_000), (100, 250_000))
+SMALL_MAPS = Store((2_000, 200_000), (1, 200_000))
+SMALL_SERIES = Store((2_000, 200_000), (2_000, 1_000))
+GENES = Counts((40_000, 12_000), 1_000)
 DOCUMENTS = Counts((1_000_000, 100_000), 100)
 CELLS = Counts((300_000, 2_000), 140)
 ROUTES = [
@@ -52,6 +55,10 @@ def cells(store):
     }
 
 
+def many_components(store):
+    return {"dask-spca": planted_fit(store, n_components=50, n_nonzero=min(30, store.sea // 100))}
+
+
 def routes(store):
     return {name: planted_fit(store, method=name) for name in ("auto", "covariance", "reduced")}
 
@@ -64,6 +71,10 @@ CASES = {
     # Here the leading dense components are noise, and the default has to keep half of them.
     "default noise": (default_call, [MAPS]),
     "peers": (beside_peers, [HALF_MAPS]),
+    "small maps": (beside_peers, [SMALL_MAPS]),
+    "small series": (beside_peers, [SMALL_SERIES]),
+    "small noise": (default_call, [SMALL_MAPS]),
+    "genes": (many_components, [GENES]),
     "large chunks": (beside_peers, [LARGE_CHUNKS]),
     "documents": (documents, [DOCUMENTS]),
     "cells": (cells, [CELLS]),

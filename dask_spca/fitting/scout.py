@@ -69,7 +69,7 @@ class Scout:
         return self.how.n_probes - max(1, self.how.n_probes // 3)
 
     def _misjudged(self, assumed: Floats, seen: ByRows) -> bool:
-        """Whether the scout's deviations were so wrong that the probes hardly touch some columns."""
+        """Whether the scout's deviations were so wrong that the probes miss some columns."""
         columns = seen.in_use[(seen.size > 0) & (self.weights[seen.in_use] > 0)]
         weights = (assumed[columns] / self._scale(seen)[columns]) ** 2
         return bool(len(columns) and weights.min() < _FAINTEST * weights.mean())

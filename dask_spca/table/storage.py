@@ -29,6 +29,7 @@ class Storage(ABC):
     density: float | None = None  # the share of stored entries if sparse
     resident = False  # in this process's memory, so that reading is free
     computed = False  # the output of a dask graph
+    quick = False  # reading it again costs no more than filling fresh memory with it
     remote = False  # reads wait on a network
     reading_bytes = 0.0  # what a read holds besides copies of its own block and chunks
 

@@ -50,6 +50,7 @@ class ZarrStorage(Storage):
         self._fast: Any = None
         self._threads = 1
         self._zstd = ZstdChunks.of(self.folder, array, self.grid) if self.folder else None
+        self.quick = self._zstd is not None
 
     @property
     def location(self) -> str:

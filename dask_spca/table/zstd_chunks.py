@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import zarr
-from numcodecs import Zstd  # type: ignore[import-untyped]
+from numcodecs import Zstd
 
 from dask_spca._util.arrays import Array
 from dask_spca._util.scratch import Scratch
