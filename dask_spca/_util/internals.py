@@ -3,7 +3,7 @@
 tests/test_internals_still_hold.py fails when one of those parts changes.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -133,3 +133,26 @@ def is_shuffle_barrier(node: Any) -> bool:
 def pool_size(pool: Any) -> int | None:
     """As dask finds it, for an executor or a pool of `multiprocessing`."""
     return getattr(pool, "_max_workers", None) or getattr(pool, "_processes", None)
+
+
+def chunk_type(lazy: Any) -> Any:
+    """An empty array of the kind that a dask array's chunks are."""
+    return lazy._meta
+
+
+def start_by_rank(state: Any, ranks: Mapping[Any, int]) -> None:
+    """Of the ready tasks in a local scheduler's state, have the highest rank start next."""
+    state["ready"].sort(key=lambda key: ranks.get(key, 0))
+
+
+def is_cancelled(worker: Any) -> bool:
+    """Of the task that this thread runs for a worker of distributed."""
+    task = worker.state.tasks.get(worker.get_current_task())
+    return getattr(task, "state", None) == "cancelled"
+
+
+def producing_task(key: Any, *call: Any, produces: bool = True) -> Any:
+    """A task that reads data, which distributed gives to any free worker."""
+    from dask.task_spec import Task
+
+    return Task(key, *call, _data_producer=produces)

@@ -159,7 +159,7 @@ def _values(term: Term, samples: Samples, numbers: Index, part: str = "") -> Arr
     variable = samples.label(name + part, "regress_out").variable
     if term.kind != "groups" and not part and dates.are_dates(variable.values):
         variable = variable.copy(data=dates.years(variable.values))
-    values = samples.spread(variable, numbers)
+    values = samples.per_sample(variable, numbers)
     absent = ~np.isfinite(values) if values.dtype.kind == "f" else pd.isna(values)
     if values.dtype == object:
         absent[~absent] = values[~absent] == ""  # as a table gives missing text

@@ -75,7 +75,7 @@ class Samples:
             values, grouped = dates.part(values, name.rpartition(".")[2]), True
         return Label(xr.Variable(found.dims, values, found.attrs), grouped)
 
-    def spread(self, variable: xr.Variable, numbers: Index | slice = slice(None)) -> Array:
+    def per_sample(self, variable: xr.Variable, numbers: Index | slice = slice(None)) -> Array:
         """A label's value for each of the samples that have these numbers."""
         whole = variable.set_dims(dict(zip(self.dims, self.shape, strict=True)))
         return np.asarray(whole.transpose(*self.dims).values).reshape(-1)[numbers]
@@ -125,7 +125,7 @@ class Samples:
         return "." in name and name not in self._stored
 
     def _marked(self, name: str) -> Mask:
-        values = self.spread(self.label(name).variable)
+        values = self.per_sample(self.label(name).variable)
         if pd.api.types.infer_dtype(values) != "boolean":
             raise InputError(
                 f"The label {name!r} is not boolean, so it cannot select samples. Name the values "
@@ -145,7 +145,7 @@ class Samples:
             mask = dates.within(variable.values, rule.start, rule.stop)
         else:
             mask = _in_periods(variable.values, rule, may_be_absent)
-        return self.spread(xr.Variable(variable.dims, mask))
+        return self.per_sample(xr.Variable(variable.dims, mask))
 
     def _as_labels(self) -> Labels:
         return Labels((FeatureGrid(None, self.dims, self.shape, {}),), self.coordinates())

@@ -47,8 +47,8 @@ def normalised(block: Matrix, columns: Index, scratch: Scratch) -> Matrix:
     factors = (TOTAL / np.where(totals > 0, totals, np.float64(1))).astype(block.dtype)
     if len(columns) < block.shape[1]:
         block = block[:, columns] if is_sparse(block) else scratch.take("columns", block, columns)
-    spread = np.repeat(factors, np.diff(block.indptr)) if is_sparse(block) else factors[:, None]
-    return mapped(np.multiply, block, scratch, spread)
+    by_entry = np.repeat(factors, np.diff(block.indptr)) if is_sparse(block) else factors[:, None]
+    return mapped(np.multiply, block, scratch, by_entry)
 
 
 def mapped(function: Any, block: Matrix, scratch: Scratch, *others: Any) -> Matrix:

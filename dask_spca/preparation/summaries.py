@@ -1,4 +1,4 @@
-"""The passes that some steps need beforehand: each column's mean and spread, or its own fit."""
+"""The passes that some steps need beforehand: each column's mean and variance, or its fit."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

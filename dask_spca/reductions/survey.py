@@ -51,7 +51,7 @@ class SurveyPass(Sketching, Reduction[Answers]):
     def fold(self, blocks: Iterable[Block]) -> Answers:
         scratch, total = Scratch(), self._nothing()
         means, product = total.means, total.product
-        spread: list[Floats] = []
+        deferred: list[Floats] = []
         for rows, piece in centred_pieces(blocks, self.dtype, self.missing, scratch, self.design):
             between = _between(means, piece.means)
             piece, own = with_squares(piece)
@@ -62,12 +62,12 @@ class SurveyPass(Sketching, Reduction[Answers]):
             add_product(product, piece.values, self._scores(piece, rows, scratch), piece.columns)
             if len(total.block):
                 self._add_block(total.block, piece, scratch)
-            spread += [between, *self._fitted(piece)]
-            if len(spread) >= _DEFERRED_ROWS:
-                self._add_rows(product, total.block, np.array(spread))
-                spread.clear()
-        if spread:
-            self._add_rows(product, total.block, np.array(spread))
+            deferred += [between, *self._fitted(piece)]
+            if len(deferred) >= _DEFERRED_ROWS:
+                self._add_rows(product, total.block, np.array(deferred))
+                deferred.clear()
+        if deferred:
+            self._add_rows(product, total.block, np.array(deferred))
         return Answers(means, total.squares, product, total.block)
 
     def merge(self, total: Answers, part: Answers) -> Answers:

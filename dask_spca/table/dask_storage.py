@@ -20,7 +20,7 @@ from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
 
 from dask_spca._util.arrays import Array, Matrix
-from dask_spca._util.internals import as_task_objects, is_shuffle_barrier, stored_files
+from dask_spca._util.internals import as_task_objects, chunk_type, is_shuffle_barrier, stored_files
 from dask_spca._util.scratch import Scratch
 from dask_spca.table.entries import Entries
 from dask_spca.table.grid import Box, Grid, box_shape, overlap, within
@@ -58,7 +58,7 @@ class DaskStorage(Storage):
         # The grid has no empty chunks, but the keys count them.
         self._numbers = [np.flatnonzero(sizes) for sizes in array.chunks]
         self._threads = 1
-        if is_sparse(array._meta):
+        if is_sparse(chunk_type(array)):
             self.density = self._fullest = min(
                 1.0, _ASSUMED_ENTRIES_PER_ROW / max(array.shape[-1], 1)
             )

@@ -9,7 +9,7 @@ from dask.task_spec import DataNode, Task
 from dask.typing import Key
 from zarr.storage import FsspecStore, LocalStore
 
-from dask_spca._util.internals import stored_chains
+from dask_spca._util.internals import producing_task, stored_chains
 from dask_spca.errors import InputError
 
 
@@ -51,7 +51,7 @@ def guarded(graph: dict[Key, Any], lazy: Any) -> dict[Key, Any]:
     files = [folder / name for folder, name in folders if folder]
     check = Task(None, require_visible, DataNode(None, files))
     return graph | {
-        key: Task(key, _second, check, node, _data_producer=node.data_producer)
+        key: producing_task(key, _second, check, node, produces=node.data_producer)
         for key, node in graph.items()
         if files
         and isinstance(node, Task)

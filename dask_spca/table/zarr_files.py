@@ -92,17 +92,17 @@ class ZarrFiles:
     def _stats(self, grid: Grid) -> list[os.stat_result | None]:
         if self.folder is None:
             return []
-        files = [self.folder / key for key in self._spread(grid, _CHUNKS_LISTED)]
+        files = [self.folder / key for key in self._evenly_spaced(grid, _CHUNKS_LISTED)]
         return [file.stat() if file.exists() else None for file in files]
 
     def _tails(self, grid: Grid) -> list[str | None]:
-        keys = self._spread(grid, _CHUNKS_SAMPLED)
+        keys = self._evenly_spaced(grid, _CHUNKS_SAMPLED)
         tails: dict[str, bytes | None] = {}
         fetch(self.array.store_path, keys, tails.__setitem__, SuffixByteRequest(_TAIL_BYTES))
         return [tail.hex() if (tail := tails[key]) else None for key in keys]
 
-    def _spread(self, grid: Grid, most: int) -> list[str]:
-        """The keys of chunks spread evenly over a grid, from its first to its last."""
+    def _evenly_spaced(self, grid: Grid, most: int) -> list[str]:
+        """The keys of chunks spaced evenly over a grid, from its first to its last."""
         numbers = np.linspace(0, len(grid) - 1, min(len(grid), most)).astype(int)
         indices = (tuple(map(int, np.unravel_index(number, grid.counts))) for number in numbers)
         return [self.array.metadata.encode_chunk_key(index) for index in indices]

@@ -60,7 +60,7 @@ def _runs(n_rows: int) -> Folds:
 def _of_groups(source: Source, name: str) -> Folds:
     """Groups that first appear next to each other share a fold, up to a twelfth of the samples."""
     label = source.samples.label(name, "resample_by").variable
-    values = source.samples.spread(label, source.table.sample_numbers)
+    values = source.samples.per_sample(label, source.table.sample_numbers)
     codes, groups = pd.factorize(values)
     if (codes < 0).any() or (groups.dtype.kind in "OU" and "" in set(groups)):
         raise InputError(

@@ -9,6 +9,7 @@ from dask.callbacks import Callback
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
+from dask_spca._util.internals import start_by_rank
 from dask_spca.passes.planning.resources import Resources
 from dask_spca.table.storage import Graph
 
@@ -36,7 +37,7 @@ def run_locally(
 
     def in_order(_: Any, state: Any) -> None:
         # dask starts the task that became ready last. The one it overtakes would hold up the rest.
-        state["ready"].sort(key=lambda key: urgency.get(key, 0))
+        start_by_rank(state, urgency)
 
     def finished(key: Key, result: Any, _: Any, state: Any, *__: Any) -> None:
         if key in results:

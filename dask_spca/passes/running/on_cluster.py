@@ -10,6 +10,7 @@ from typing import Any
 from dask.task_spec import Task
 from dask.typing import Key
 
+from dask_spca._util.internals import is_cancelled
 from dask_spca.table.dask_storage import ancestors
 from dask_spca.table.storage import Graph
 
@@ -54,8 +55,7 @@ def stop_if_cancelled() -> None:
     """For a task to call now and then: distributed lets a cancelled task run to its end."""
     from distributed import Reschedule, get_worker
 
-    worker = get_worker()
-    if getattr(worker.state.tasks.get(worker.get_current_task()), "state", None) == "cancelled":
+    if is_cancelled(get_worker()):
         raise Reschedule  # unlike an error, harmless if the task is wanted again by now
 
 

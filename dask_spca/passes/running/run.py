@@ -19,6 +19,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from tqdm.auto import tqdm
 
 from dask_spca._util.arrays import Index, Matrix
+from dask_spca._util.internals import producing_task
 from dask_spca._util.machine import blas_threads
 from dask_spca._util.scratch import Scratch
 from dask_spca.passes.planning.resources import Resources
@@ -138,15 +139,10 @@ class Runner:
         if not self.resources.in_process:  # another process cannot reach the event or the bar
             after_block = stop_if_cancelled if self.resources.client else _carry_on
         work = partial(_fold, after_block, self.schedule.threads)
-        # As producers of data, tasks go to any free worker, not to the one that holds the kernel.
+        # Otherwise tasks would go to the worker that holds the kernel.
         tasks = [
-            Task(
-                (f"spca-fold-{token}", i),
-                work,
-                TaskRef(kernel),
-                table,
-                DataNode(None, job),
-                _data_producer=True,
+            producing_task(
+                (f"spca-fold-{token}", i), work, TaskRef(kernel), table, DataNode(None, job)
             )
             for i, (job, table) in enumerate(zip(jobs, tables, strict=True))
         ]

@@ -90,7 +90,7 @@ def _series(ax: Any, x: Array, values: xr.DataArray, by: str | None, legend: boo
     y = values.values.reshape(len(x), -1)
     ax.axhline(0, color=GREY, linewidth=0.6)
     if by is not None:
-        _dots(ax, np.repeat(x, y.shape[1]), y.ravel(), _spread(values, by), legend)
+        _dots(ax, np.repeat(x, y.shape[1]), y.ravel(), _per_sample(values, by), legend)
     elif (x[1:] == x[:-1]).any():  # a line would zigzag among the samples of one date
         _dots(ax, np.repeat(x, y.shape[1]), y.ravel(), None, legend)
     else:
@@ -116,7 +116,7 @@ def _pairs(
     axes = Layout(len(firsts), columns, (width, 3.6)).panels(ax, figure)
     for panel, first in zip(axes, firsts, strict=True):
         x, y = scores[first], scores[first + 1]
-        groups = None if by is None else _spread(x, by)
+        groups = None if by is None else _per_sample(x, by)
         _dots(panel, x.values.ravel(), y.values.ravel(), groups, panel is axes[columns - 1])
         for axis, values in ((panel.xaxis, x), (panel.yaxis, y)):
             number = int(values["component"])
@@ -125,7 +125,7 @@ def _pairs(
     return axes[0].figure
 
 
-def _spread(values: xr.DataArray, by: str) -> pd.Series:
+def _per_sample(values: xr.DataArray, by: str) -> pd.Series:
     """The label of each sample."""
     return pd.Series(
         values[by].broadcast_like(values).transpose(*values.dims).values.ravel(), name=by
