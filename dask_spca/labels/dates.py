@@ -9,10 +9,12 @@ import xarray as xr
 
 from dask_spca._util.arrays import Array, Floats, Mask
 from dask_spca.errors import InputError
+from dask_spca.options.selections import DATE_PARTS
 
-PARTS = ("year", "season", "quarter", "month", "day", "dayofyear", "dayofweek", "hour", "minute")
+PARTS = tuple(DATE_PARTS)
 _FIELDS = ("year", "month", "day", "hour", "minute", "second")
 _ISO = re.compile(r"(\d{1,4})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d).*)?)?)?)?)?")
+_ZONED = re.compile(r":\d\d(\.\d+)?(Z|[+-]\d\d:?\d\d)$")
 _DAYS_A_YEAR = {"360_day": 360, "noleap": 365, "all_leap": 366, "julian": 365.25}
 _GREGORIAN_YEAR = 365.2425
 
@@ -23,7 +25,9 @@ def are_dates(values: Array) -> bool:
 
 def part(dates: Array, name: str) -> Array:
     flat = xr.DataArray(dates.ravel())
-    return np.asarray(getattr(flat.dt, name).values).reshape(dates.shape)
+    values = np.asarray(getattr(flat.dt, name).values).reshape(dates.shape)
+    # xarray gives NaT the season "nan", which would count as a group.
+    return np.where(pd.isna(dates), "", values).astype(object) if name == "season" else values
 
 
 def years(dates: Array) -> Floats:
@@ -38,17 +42,30 @@ def years(dates: Array) -> Floats:
     return np.asarray(days / _DAYS_A_YEAR.get(calendar, _GREGORIAN_YEAR))
 
 
+def _fields(period: str) -> dict[str, int]:
+    match = _ISO.fullmatch(period)
+    texts = zip(_FIELDS, match.groups() if match else (), strict=False)
+    fields = {name: int(text) for name, text in texts if text}
+    if not fields or any(n not in (DATE_PARTS.get(name) or [n]) for name, n in fields.items()):
+        raise InputError(f"{period!r} is not a date. Write it as 1997, 1997-12 or 1997-12-31.")
+    return fields
+
+
+def in_zone(when: Any, zone: Any) -> Any:
+    """A time that names its own zone, as the clock in `zone` shows it."""
+    if zone is None or not _ZONED.search(str(when)):
+        return when
+    return pd.Timestamp(str(when)).tz_convert(zone)
+
+
 def within(dates: Array, start: Any, stop: Any) -> Mask:
     """From the start of one period to the end of another: "2020" includes all of that year."""
     inside = ~pd.isna(dates)
     for end, sign in ((start, 1), (stop, -1)):
         if end is None:
             continue
-        if not (match := _ISO.fullmatch(str(end))):
-            raise InputError(f"{end!r} is not a date. Write it as 1997, 1997-12 or 1997-12-31.")
         order = np.zeros(dates.shape)  # by the first field that differs
-        for name, text in zip(_FIELDS, match.groups(), strict=True):
-            if text:
-                order = np.where(order == 0, part(dates, name) - int(text), order)
+        for name, value in _fields(str(end)).items():
+            order = np.where(order == 0, part(dates, name) - value, order)
         inside &= sign * order >= 0
     return np.asarray(inside)

@@ -99,6 +99,7 @@ def along(
 ) -> xr.DataArray:
     """Where a coordinate is within a range, or among some labels."""
     if not isinstance(wanted, slice):
+        require_no_mask(name, coordinate, wanted, noun)
         mask = _among(coordinate.values, wanted, noun, may_be_absent)
     elif wanted.step is not None or coordinate.dtype.kind not in "iufmM":
         raise InputError(
@@ -114,6 +115,16 @@ def along(
                 f"A range of {name!r} needs ends of the type {coordinate.dtype}, not {ends}."
             ) from None
     return xr.DataArray(mask, dims=coordinate.dims)
+
+
+def require_no_mask(name: str, coordinate: xr.Variable, wanted: Any, noun: str) -> None:
+    """Its True and False would be taken for the labels 1 and 0."""
+    is_mask = np.size(wanted) > 1 and np.asarray(wanted).dtype == bool
+    if is_mask and coordinate.dtype.kind in "iufmM":
+        raise InputError(
+            f"The rule for {name!r} is a mask, but a dict takes labels or a range. Pass the mask "
+            f"itself as {noun}s, or the labels where it is true."
+        )
 
 
 def _among(values: Array, wanted: Any, noun: str, may_be_absent: bool) -> Mask:

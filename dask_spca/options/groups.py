@@ -104,7 +104,9 @@ class ReadOptions(OpenOptions):
         "Limit values to so many standard deviations from their feature's mean",
     )
     regress_out: str | Sequence[str] | None = option(
-        None, NAMES, "Terms to remove: `season`, `trend`, labels of the samples or parts of dates"
+        None,
+        selections.TERMS,
+        "Terms to remove: `season`, `trend`, labels of the samples or parts of dates",
     )
 
     @property
@@ -115,9 +117,7 @@ class ReadOptions(OpenOptions):
     def mentioned_labels(self) -> list[str]:
         """Those of the samples that the options name; `time` too, for `time.month`."""
         names = self._named_labels
-        return list(
-            dict.fromkeys(each for name in names for each in (name, name.rsplit(".", 1)[0]))
-        )
+        return list(dict.fromkeys([*names, *map(selections.without_date_part, names)]))
 
     def lasting(self) -> dict[str, Any]:
         chosen = {

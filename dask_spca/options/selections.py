@@ -1,13 +1,25 @@
 """Choices of features and samples: how they are typed as flags, and how a result records them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from dask_spca.errors import InputError
-from dask_spca.options.kinds import WORDS, Kind, is_list, number, plain
+from dask_spca.options.kinds import NAMES, WORDS, Kind, is_list, number, plain
 
 GIVEN = "(given)"  # stands in a record for a mask, or for a list of labels
+DATE_PARTS: dict[str, Sequence[Any]] = {  # with the values that come round again
+    "year": (),
+    "season": ("DJF", "MAM", "JJA", "SON"),
+    "quarter": range(1, 5),
+    "month": range(1, 13),
+    "day": range(1, 32),
+    "dayofyear": range(1, 367),
+    "dayofweek": range(7),
+    "hour": range(24),
+    "minute": range(60),
+}
 _RULE = re.compile(r"([^=]+)=(.+)")
 _RANGE = re.compile(r"(-?[\d.-]*):(-?[\d.-]*)")
 _DATE = re.compile(r"\d{1,4}(-\d\d?){1,2}")
@@ -71,6 +83,12 @@ def names_in(samples: Any) -> list[str]:
     return [name for name in found if isinstance(name, str) and name != GIVEN]
 
 
+def without_date_part(name: str) -> str:
+    """`time` for `time.month`, but `percent.mt` as it is."""
+    stem, _, part = name.rpartition(".")
+    return stem if stem and part in DATE_PARTS else name
+
+
 def _recorded_rule(rule: Any) -> Any:
     if isinstance(rule, slice):
         return {"from": _recorded_value(rule.start), "to": _recorded_value(rule.stop)}
@@ -97,6 +115,19 @@ def _checked(name: str, value: Any) -> Any:
 
 
 SELECTION = Kind(_checked, WORDS, _from_words)
+
+
+def _terms(name: str, value: Any) -> tuple[str, ...]:
+    items = value if is_list(value) else [value]
+    if getattr(value, "ndim", 0) > 1 or not all(isinstance(plain(x), str | int) for x in items):
+        raise InputError(
+            f"{name} takes names, not values. Add the values to the data as a coordinate or a "
+            "column, and give its name."
+        )
+    return tuple(map(str, NAMES.checked(name, list(items))))
+
+
+TERMS = replace(NAMES, checked=_terms)
 
 
 def _exclusion(name: str, value: Any) -> Any:

@@ -1,5 +1,6 @@
 """`inverse_transform`: lazy data from scores."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -114,7 +115,7 @@ def _beside_design(scores: Any, samples: Samples, fitted: Result) -> Any:
     import dask.array
 
     try:
-        design = fitted.covariates.design(samples, np.arange(np.prod(samples.shape)))
+        design = fitted.covariates.design(samples, np.arange(math.prod(samples.shape)))
     except InputError as error:
         raise InputError(
             f"The scores need the labels that transform gives them, for regress_out. {error}"
