@@ -36,8 +36,8 @@ def wave(search: Search, n_nonzero: int, most: int) -> list[Candidate]:
 
 def _finalists(search: Search, rule: Count) -> Iterates:
     operator, settings = search.operator, search.settings
-    starts = search.cut_starts(rule.n_nonzero, tuning.WAVE_STARTS, search.hints)
-    now = evaluate(operator, rule, starts)
+    count = int(np.clip(operator.size // tuning.FEATURES_A_START, *tuning.WAVE_STARTS))
+    now = evaluate(operator, rule, search.cut_starts(rule.n_nonzero, count, search.hints))
     for _ in range(tuning.WAVE_STEPS):
         now = _jacobi_step(operator, rule, now, settings)
         order = varied(now.lam, np.abs(now.f @ now.f.T), tuning.WAVE_ALIKE, settings.tie)
