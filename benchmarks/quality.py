@@ -2,18 +2,18 @@
 
 import argparse
 import os
-import statistics
 import tempfile
-import time
 import warnings
 from functools import partial
 from itertools import product
 
 import datasets
 import numpy as np
+import selection
 import xarray as xr
 import zarr
 from harness import machine, print_table
+from measures import available, score, timed
 
 import dask_spca as spca
 from dask_spca.options import SolverOptions
@@ -23,24 +23,6 @@ N_COMPONENTS = 5
 # Each peer's penalty is the size that this share of the dense components' entries exceeds.
 SHARE_ABOVE_PENALTY = 0.05
 ABESS_NONZEROS = 20
-
-
-def timed(call, repeats):
-    """What `call` returns, and its median time."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        value = call()
-        times.append(time.perf_counter() - start)
-    return value, statistics.median(times)
-
-
-def score(values, loadings):
-    """The adjusted and the reconstructed share of the variance, for loadings as rows."""
-    centred = values - values.mean(axis=0)
-    basis, triangle = np.linalg.qr(centred @ loadings.T / np.linalg.norm(loadings, axis=1))
-    total = (centred**2).sum()
-    return (triangle.diagonal() ** 2).sum() / total, ((basis.T @ centred) ** 2).sum() / total
 
 
 def dense_components(values):
@@ -105,30 +87,30 @@ def against_peers(options):
                 print(f"Skipping abess on {name}: it returned {counts} non-zeros")
                 continue
             loadings, counts = loadings[counts > 0], counts[counts > 0].tolist()
-            result, ours = timed(partial(spca.fit, values, n_nonzero=counts), options.repeats)
-            rows[name, peer] = (
-                counts,
-                np.array([*score(values, result.loadings.to_numpy()), ours]),
-                np.array([*score(values, loadings), seconds]),
-            )
+            row = [np.array([*score(values, loadings), seconds])]
+            for objective in ("variance", "reconstruction"):
+                call = partial(spca.fit, values, n_nonzero=counts, objective=objective)
+                result, seconds = timed(call, options.repeats)
+                row.append(np.array([*score(values, result.loadings.to_numpy()), seconds]))
+            rows[name, peer] = (counts, *row)
     table = {
         f"{name}, {peer}": {
             "non-zeros": " ".join(map(str, counts)),
             "adjusted %": f"{100 * ours[0]:.2f} / {100 * theirs[0]:.2f}",
-            "reconstruction %": f"{100 * ours[1]:.2f} / {100 * theirs[1]:.2f}",
-            "seconds": f"{ours[2]:.3g} / {theirs[2]:.3g}",
+            "reconstruction %": " / ".join(f"{100 * one[1]:.2f}" for one in (ours, other, theirs)),
+            "seconds": " / ".join(f"{one[2]:.2g}" for one in (ours, other, theirs)),
         }
-        for (name, peer), (counts, ours, theirs) in rows.items()
+        for (name, peer), (counts, theirs, ours, other) in rows.items()
     }
     for peer in options.peers:
-        if logs := [np.log(row[1] / row[2]) for key, row in rows.items() if key[1] == peer]:
-            ratio = np.exp(np.mean(logs, axis=0))
+        if logs := [np.log(row[2:] / row[1]) for key, row in rows.items() if key[1] == peer]:
+            ours, other = np.exp(np.mean(logs, axis=0))
             table[f"geometric mean, {peer}"] = {
-                "adjusted %": f"{ratio[0]:.2f} times",
-                "reconstruction %": f"{ratio[1]:.2f} times",
-                "seconds": f"{1 / ratio[2]:.1f} times faster",
+                "adjusted %": f"{ours[0]:.2f} times",
+                "reconstruction %": f"{ours[1]:.3f} / {other[1]:.3f} times",
+                "seconds": f"{1 / ours[2]:.1f} / {1 / other[2]:.1f} times faster",
             }
-    print_table("ours / peer", table)
+    print_table("the default / the reconstruction objective / the peer", table)
 
 
 def against_best_known(options):
@@ -177,7 +159,7 @@ def against_full_route(options):
 
 def solver_alone(options):
     rows = {}
-    shapes = [(20, 2, 5), (256, 5, 20), (2000, 5, 20), (8000, 10, 100)]
+    shapes = [(20, 2, 5), (256, 5, 20), (2000, 5, 20), (2000, 50, 30), (8000, 10, 100)]
     for n_features, count, size in shapes[: 2 if options.toy else None]:
         kinds = {
             "planted": partial(datasets.planted, n_factors=count, size=size),
@@ -192,19 +174,12 @@ def solver_alone(options):
     print_table("seconds in the solver", rows)
 
 
-def available(loaders):
-    for name, load in loaders.items():
-        try:
-            yield name, load()
-        except FileNotFoundError as error:
-            print(f"Skipping {name}: {error}")
-
-
 CASES = {
     "peers": against_peers,
     "optima": against_best_known,
     "reduced": against_full_route,
     "solver": solver_alone,
+    **selection.CASES,
 }
 
 if __name__ == "__main__":

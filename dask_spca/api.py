@@ -68,7 +68,7 @@ def fit(data: Any, **options: Any) -> xr.Dataset:
 
 
 @takes(FitOptions)
-def path(data: Any, budgets: Sequence[float], **options: Any) -> xr.Dataset:
+def path(data: Any, budgets: Sequence[float] | None = None, **options: Any) -> xr.Dataset:
     """One fit for each of several sparsities. They share their reading and start from each other.
 
     Parameters
@@ -76,7 +76,8 @@ def path(data: Any, budgets: Sequence[float], **options: Any) -> xr.Dataset:
     data
         As for `fit`.
     budgets
-        The values of `n_nonzero` to fit. No other sparsity may be given.
+        The values of `n_nonzero` to fit. No other sparsity may be given. To vary
+        `max_features` instead, leave this out and give that a list.
     {options}
 
     Returns
@@ -91,7 +92,8 @@ def path(data: Any, budgets: Sequence[float], **options: Any) -> xr.Dataset:
     array([[0.8],
            [1. ]])
     """
-    return _fit(data, FitOptions.given_to("path", options), () if budgets is None else budgets)
+    asked = FitOptions.given_to("path", options)
+    return _fit(data, asked, asked.only(SolverOptions).for_budgets(budgets))
 
 
 @takes(CovarianceOptions)
@@ -143,9 +145,9 @@ def plan(data: Any, **options: Any) -> Plan:
     return plan_for(Prepared.of(open_source(data, asked), asked), asked, asked.method, [asked])
 
 
-def _fit(data: Any, options: FitOptions, budgets: Any) -> xr.Dataset:
+def _fit(data: Any, options: FitOptions, budgets: list[SolverOptions] | None) -> xr.Dataset:
     scaling, solving = options.only(Scaling), options.only(SolverOptions)
-    fits = [solving] if budgets is None else solving.for_budgets(budgets)
+    fits = budgets or [solving]
     with naming_damage(data):
         saved = is_saved_covariance(data, options.storage_options)
     if saved:
@@ -157,8 +159,8 @@ def _fit(data: Any, options: FitOptions, budgets: Any) -> xr.Dataset:
         for each in fits:
             each.check(len(data.moments.means.mean))
         moments = data.moments.copy() if preparation.covariates else data.moments
+        request = replace(request, samples_known=data.samples_known)
         solution = solve_moments(request, moments, data.precision, 0)
-        solution = replace(solution, samples_known=data.samples_known)
     else:
         prepared, reading = Prepared.of(open_source(data, options), options), options.lasting()
         request = _request(prepared.source.labels, prepared.preparation, scaling, fits)
@@ -173,7 +175,7 @@ def _fit(data: Any, options: FitOptions, budgets: Any) -> xr.Dataset:
         "weights": weighting,
         "n_components": solving.count,
     }
-    sizes = None if budgets is None else [each.n_nonzero for each in fits]
+    sizes = None if budgets is None else [each.budget for each in fits]
     return build(solution, request.labels, preparation, record, sizes)
 
 

@@ -62,7 +62,9 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     n_components: int | None = None
     _: KW_ONLY
+    objective: str = "variance"
     n_nonzero: Any = None
+    max_features: int | None = None
     l0: Any = None
     l1: Any = None
     l2: Any = None
@@ -73,6 +75,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     nonnegative: bool = False
     disjoint: bool = False
     refine: bool = True
+    certify: bool = False
     max_iter: int = SolverOptions.max_iter
     tol: float = SolverOptions.tol
     random_state: Any = 0

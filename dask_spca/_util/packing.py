@@ -32,6 +32,10 @@ def pack(value: Any, arrays: dict[str, Array]) -> Any:
         return {"fields": {key: pack(item, arrays) for key, item in value.items()}}
     if is_dataclass(value):
         items = {field.name: getattr(value, field.name) for field in fields(value)}
+        # Digests that were saved before these fields existed must still match.
+        for name in getattr(value, "LATER_FIELDS", ()):
+            if items[name] == getattr(type(value), name):
+                del items[name]
         return {"kind": type(value).__name__, **pack(items, arrays)}
     if isinstance(value, np.dtype):
         return value.name

@@ -41,7 +41,9 @@ def parser() -> argparse.ArgumentParser:
     solving = _options("solving", FitOptions)
     command("fit", "Find sparse components and print them.", *reading, solving, _output)
     path = command("path", "Fit several sparsities from one read.", *reading, solving, _output)
-    path.add_argument("--budgets", **SIZES.flag, required=True, help="non-zeros per component")
+    path.add_argument(
+        "--budgets", **SIZES.flag, help="non-zeros per component; or list --max-features"
+    )
     covariance = command("covariance", "Save a covariance, or update one.", *reading, _output)
     covariance.add_argument("--update", metavar="COV", help="add the samples appended since to COV")
     opening = _options("reading", TransformOptions)

@@ -73,6 +73,10 @@ def _with_areas(weights: Any, outputs: list[str]) -> Any:
         raise InputError(f"--weights takes coslat or a file of cell areas. {error}") from None
 
 
+def _path(arguments: Arguments) -> None:
+    _fit({"budgets": None, **arguments})
+
+
 def _fit(arguments: Arguments) -> None:
     output = checked_outputs(arguments).get("output")
     with _cluster(arguments):
@@ -155,7 +159,7 @@ def _demo(_: Arguments) -> None:
 
 _COMMANDS = {
     "fit": _fit,
-    "path": _fit,
+    "path": _path,
     "covariance": _covariance,
     "transform": _transform,
     "plan": _plan,

@@ -13,11 +13,13 @@ from dask_spca.results.result import Result, dense_cumulative
 
 _SHOWN_LOADINGS = 3
 _NARROWEST, _NARROWEST_RESAMPLED = 104, 116
+_PROVED = 1e-6
 _HELD_OUT = ("held_out_variance_ratio", "held_out_reconstruction_ratio")
 
 
 def print_result(result: xr.Dataset) -> None:
     narrowest = _NARROWEST_RESAMPLED if "reproducibility" in result else _NARROWEST
+    narrowest += 9 * ("variance_bound" in result)
     width = max(shutil.get_terminal_size().columns, narrowest)
     console = Console(markup=False, emoji=False, highlight=False, width=width)
     is_path = "budget" in result.dims
@@ -31,6 +33,11 @@ def print_result(result: xr.Dataset) -> None:
     passes = "1 pass" if result.attrs["n_passes"] == 1 else f"{result.attrs['n_passes']} passes"
     console.print(f"{in_use:,} features, {samples}; {result.attrs['method']} route, {passes}")
     console.print(_path_table(result) if is_path else _fit_table(fitted))
+    if fitted.options.get("max_features") and not is_path:
+        used = np.nan_to_num(fitted.flat("loadings")).any(axis=0)
+        console.print(f"{used.sum():,} features in all")
+    if "variance_bound" in result:
+        console.print("gap: the most that a component of that size could gain, as proved")
     if not result["converged"].all():
         console.print("* did not converge")
 
@@ -54,6 +61,7 @@ def _fit_table(fitted: Result) -> Table:
         "cumulative\ndense PCA",
         "r with\nearlier",
         *["repro-\nducibility"] * resampled,
+        *["gap"] * ("variance_bound" in result),
     )
     table.add_column("largest loadings", overflow="fold")
     dense = dense_cumulative(result).values
@@ -70,9 +78,18 @@ def _fit_table(fitted: Result) -> Table:
             *(percent(float(share), 2) for share in shares),
             correlations[i],
             *([f"{float(row['reproducibility']):.2f}"] if resampled else []),
+            *_largest_gap(row),
             "\n".join(f"{loading:+.3f} {printable(label)}" for loading, label in largest),
         )
     return table
+
+
+def _largest_gap(result: xr.Dataset) -> list[str]:
+    """Rounded up, so that it is still a bound."""
+    if "variance_bound" not in result:
+        return []
+    gap = float((result["variance_bound"] / result["explained_variance"]).max()) - 1
+    return ["optimal" if gap <= _PROVED else f"{np.ceil(1e4 * gap) / 1e4:.2%}"]
 
 
 def _largest_with_earlier(result: xr.Dataset) -> list[str]:
@@ -95,6 +112,8 @@ def _path_table(result: xr.Dataset) -> Table:
             "lowest\nreproducibility",
         ):
             table.add_column(heading, justify="right", no_wrap=True)
+    if "variance_bound" in result:
+        table.add_column("largest\ngap", justify="right", no_wrap=True)
     for i, budget in enumerate(result["budget"].values):
         fit = result.isel(budget=i)
         shares = (
@@ -108,5 +127,6 @@ def _path_table(result: xr.Dataset) -> Table:
             f"{int(fit['n_nonzero'].sum()):,}",
             *(percent(float(share), 2) for share in shares),
             *([f"{float(fit['reproducibility'].min()):.2f}"] if resampled else []),
+            *_largest_gap(fit),
         )
     return table

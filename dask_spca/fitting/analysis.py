@@ -35,6 +35,7 @@ class Request:
     scaling: Scaling
     weights: Floats  # the user's, for every feature
     fits: Sequence[SolverOptions]
+    samples_known: bool = True  # not for a given matrix
 
 
 @dataclass(frozen=True)
@@ -155,12 +156,19 @@ def solve_exactly(
 ) -> Solution:
     if features.uncentred is not None:
         operator = plus_outer(operator, features.uncentred)
-    fits, eigenvalues = solve_beside_pca(
-        operator, list(request.fits), float(np.finfo(precision).eps)
-    )
+    eps, known = float(np.finfo(precision).eps), request.samples_known
+    n_samples = features.n_samples if known else np.inf
+    fits, eigenvalues = solve_beside_pca(operator, list(request.fits), eps, n_samples)
     products = [operator.product(fit.loadings) for fit in fits]
     return Solution(
-        features, fits, products, eigenvalues, method, n_passes, multiply=operator.product
+        features,
+        fits,
+        products,
+        eigenvalues,
+        method,
+        n_passes,
+        samples_known=known,
+        multiply=operator.product,
     )
 
 

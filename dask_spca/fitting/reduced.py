@@ -98,7 +98,7 @@ class _Passes:
         self, crossed: CrossProducts, features: Features, scale: Floats, plan: Plan
     ) -> None:
         self._crossed, self._scale, self._uncentred = crossed, scale, features.uncentred
-        self.diagonal = features.variance
+        self.diagonal, self.n_samples = features.variance, features.n_samples
         self.max_rank = 2 * plan.n_probes
         self.max_subset = plan.working_set
         self.max_pool = plan.n_searched

@@ -60,7 +60,7 @@ class _OfData(Protocol[P, R]):
 
 
 class _OfBudgets(Protocol[P, R]):
-    def __call__(self, data: Any, budgets: Any, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    def __call__(self, data: Any, budgets: Any = None, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
 class _OfResult(Protocol[P, R]):

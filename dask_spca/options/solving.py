@@ -2,11 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 from dask_spca.errors import InputError
 from dask_spca.options.declaring import Options, option
-from dask_spca.options.kinds import SWITCH, is_list, one_number, per_component, whole_number
+from dask_spca.options.kinds import (
+    SWITCH,
+    Kind,
+    choice,
+    is_list,
+    numbers,
+    one_number,
+    per_component,
+    whole_number,
+)
 
 PerComponent = float | Sequence[float]
 
@@ -22,17 +31,47 @@ SIZES = per_component(
         lambda x: float(x) if x < 1 else int(x),
     )
 )
+_PANELS = per_component(whole_number(1))
+
+
+def _sizes_or_auto(name: str, value: Any) -> Any:
+    if isinstance(value, str):
+        if value != "auto":
+            raise InputError(
+                f"{name} must be a number, a list of numbers or 'auto', not {value!r}."
+            )
+        return value
+    return SIZES.checked(name, value)
+
+
+def sizes(text: str) -> list[float] | list[str]:
+    return [text] if text == "auto" else numbers(text)
+
+
+_SIZES_OR_AUTO = Kind(_sizes_or_auto, {**SIZES.flag, "type": sizes}, SIZES.from_flag)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SolverOptions(Options):
     """The solving options, as plain Python values. Per-component lists become tuples."""
 
+    LATER_FIELDS: ClassVar = ("objective", "max_features", "certify")
+
     n_components: int | None = option(
         None, whole_number(1), "How many; else 2, or the length of a per-component list"
     )
-    n_nonzero: PerComponent | None = option(
-        None, SIZES, "Non-zero loadings per component: a count, or a fraction of the features"
+    objective: Literal["variance", "reconstruction"] = option(
+        "variance",
+        choice("variance", "reconstruction"),
+        "Find the members of a pattern, or the features that predict all the others",
+    )
+    n_nonzero: PerComponent | Literal["auto"] | None = option(
+        None,
+        _SIZES_OR_AUTO,
+        "Non-zero loadings per component: a count, a fraction of the features, or `auto`",
+    )
+    max_features: int | Sequence[int] | None = option(
+        None, _PANELS, "The features that all components may use together; a list, for `path`"
     )
     l0: PerComponent | None = option(None, _WEIGHTS, "Weight of the L0 penalty")
     l1: PerComponent | None = option(None, _WEIGHTS, "Weight of the L1 penalty")
@@ -43,6 +82,7 @@ class SolverOptions(Options):
     nonnegative: bool = option(False, SWITCH, "No negative loadings")
     disjoint: bool = option(False, SWITCH, "No feature in two components")
     refine: bool = option(True, SWITCH, "Improve the components of an `n_nonzero` fit together")
+    certify: bool = option(False, SWITCH, "Prove how much more variance a component could have")
     max_iter: int = option(1000, whole_number(1), "The limit on each iteration")
     tol: float = option(
         1e-8,
@@ -59,6 +99,7 @@ class SolverOptions(Options):
         self._check_lengths()
         if self.penalised:
             self._check_penalties()
+        self._check_meaning()
 
     @property
     def count(self) -> int:
@@ -73,11 +114,43 @@ class SolverOptions(Options):
     @property
     def by_variance(self) -> bool:
         """Whether `keep_variance` sets the sparsity, as it does by default."""
-        return self.n_nonzero is None and not self.penalised
+        return self.n_nonzero is None and self.max_features is None and not self.penalised
+
+    @property
+    def counted(self) -> bool:
+        """Whether `n_nonzero` gives each component's size."""
+        return self.n_nonzero not in (None, "auto")
+
+    @property
+    def sized(self) -> bool:
+        """Whether a count limits the non-zeros, of each component or of all."""
+        return self.counted or self.max_features is not None
+
+    @property
+    def predicting(self) -> bool:
+        return self.objective == "reconstruction"
+
+    @property
+    def by_variance_alone(self) -> bool:
+        """Whether, at the same sizes, more adjusted variance is always better."""
+        return not (self.predicting or self.penalised or self.n_nonzero == "auto")
+
+    @property
+    def panel(self) -> int | None:
+        """`max_features`, for one fit."""
+        if isinstance(self.max_features, Sequence):
+            raise InputError("One fit takes one max_features. Use path to fit several.")
+        return self.max_features
+
+    @property
+    def budget(self) -> Any:
+        """What a path varies."""
+        return self.max_features or self.n_nonzero
 
     def sizes(self, n_features: int) -> list[int]:
-        """Each component's `n_nonzero` as a count."""
-        asked = self._each(self.n_nonzero, n_features)
+        """The most non-zeros that each component may have."""
+        given = self.panel if self.n_nonzero in (None, "auto") else self.n_nonzero
+        asked = self._each(given, n_features)
         return [max(1, round(size * n_features)) if size < 1 else int(size) for size in asked]
 
     def penalties(self) -> list[tuple[float, float, float]]:
@@ -99,7 +172,12 @@ class SolverOptions(Options):
                 f"{self.count} components were asked for, but the data has {n_features} "
                 f"feature(s), so at most {n_features} direction(s). Lower n_components."
             )
-        if self.n_nonzero is None:
+        if self.panel and self.panel < self.count:
+            raise InputError(
+                f"{self.count} components need at least {self.count} features, but max_features is "
+                f"{self.panel}. Raise it, or lower n_components."
+            )
+        if not self.counted:
             return
         sizes = self.sizes(n_features)
         if max(sizes) > n_features:
@@ -114,15 +192,22 @@ class SolverOptions(Options):
             )
 
     def for_budgets(self, budgets: Any) -> list["SolverOptions"]:
-        """These options once for each budget of a path, with that budget as `n_nonzero`."""
-        if given := self._kinds_of_sparsity():
-            raise InputError(f"The budgets of a path set its sparsity. Leave out {given[0]}.")
+        """These options once for each budget: an `n_nonzero`, or else one of `max_features`."""
+        if budgets is None and self.max_features is not None:
+            name, varied, budgets = "max_features", "max_features", self.max_features
+        elif given := self._kinds_of_sparsity():
+            leave_out = "budgets, and list max_features" if self.max_features else given[0]
+            raise InputError(f"The budgets of a path set its sparsity. Leave out {leave_out}.")
+        elif budgets is None:
+            raise InputError("A path needs budgets such as [5, 10, 20], or a list as max_features.")
+        else:
+            name, varied = "budgets", "n_nonzero"
         if not is_list(budgets):
-            raise InputError(f"budgets must be a list such as [5, 10, 20], not {budgets!r}.")
-        sizes = SIZES.checked("budgets", budgets)
-        if len(set(sizes)) < len(sizes):
-            raise InputError(f"budgets={list(sizes)} repeats a budget. Give each one once.")
-        return [replace(self.only(SolverOptions), n_nonzero=size) for size in sizes]
+            raise InputError(f"{name} must be a list such as [5, 10, 20], not {budgets!r}.")
+        each = SIZES.checked(name, budgets)
+        if len(set(each)) < len(each):
+            raise InputError(f"{name}={list(each)} repeats a budget. Give each one once.")
+        return [replace(self.only(SolverOptions), **{varied: size}) for size in each]
 
     def _each(self, value: PerComponent | None, default: float) -> list[float]:
         if isinstance(value, Sequence):
@@ -131,11 +216,13 @@ class SolverOptions(Options):
 
     def _lengths(self) -> dict[str, int]:
         values = {field.name: getattr(self, field.name) for field in fields(SolverOptions)}
+        del values["max_features"]
         return {name: len(value) for name, value in values.items() if isinstance(value, tuple)}
 
     def _kinds_of_sparsity(self) -> list[str]:
         kinds = {
             "n_nonzero": self.n_nonzero is not None,
+            "max_features": self.max_features is not None,
             "the penalties (l0, l1, l2)": self.penalised,
             "keep_variance": self.keep_variance is not None,
         }
@@ -144,6 +231,22 @@ class SolverOptions(Options):
     def _check_one_kind_of_sparsity(self) -> None:
         if len(given := self._kinds_of_sparsity()) > 1:
             raise InputError(f"{' and '.join(given)} each set the sparsity. Give only one.")
+
+    def _check_meaning(self) -> None:
+        if self.disjoint and self.max_features is not None:
+            raise InputError(
+                "Disjoint components need a size each, but max_features lets them share its "
+                "features. Give n_nonzero instead, or turn disjoint off."
+            )
+        if not self.predicting:
+            return
+        for given, what, remedy in (
+            (self.penalised, "The penalties (l0, l1, l2) are", "Give n_nonzero or max_features"),
+            (self.n_nonzero == "auto", "n_nonzero='auto' is", "Give a count, or keep_variance"),
+            (self.certify, "certify is", "Leave it out, and compare with pca_variance_ratio"),
+        ):
+            if given:
+                raise InputError(f"{what} defined only for objective='variance'. {remedy}.")
 
     def _check_lengths(self) -> None:
         for name, length in self._lengths().items():

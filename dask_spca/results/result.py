@@ -66,6 +66,7 @@ _IN_SOME_RESULTS = {
     "clip_high": Entry((), "highest value after clipping", True, 1),
     "covariate_effect": Entry(("covariate",), "effect of the covariate", True, None),
     "covariate_mean": Entry(("covariate",), "mean of the covariate", unit_power=None),
+    "variance_bound": Entry(_BY_COMPONENT, "proved limit of the adjusted variance", unit_power=2),
     "selection_frequency": Entry(_BY_COMPONENT, "share of half fits that select it", True),
     "reproducibility": Entry(_BY_COMPONENT, "median cosine between the halves' loadings"),
     "held_out_variance_ratio": Entry(_BY_COMPONENT, "cumulative share of variance, held out"),
@@ -142,7 +143,8 @@ def build(
         dim: (dim, numbers, {"long_name": "component"}) for dim in ("component", "other_component")
     }
     if budgets is not None:
-        coords["budget"] = ("budget", list(budgets), {"long_name": "non-zero loadings allowed"})
+        counted = "features" if options["max_features"] else "non-zero loadings"
+        coords["budget"] = ("budget", list(budgets), {"long_name": f"{counted} allowed"})
     attrs = {
         "format_version": FORMAT_VERSION if preparation or options.get("preprocess") else 1,
         "dask_spca_version": __version__,
@@ -161,7 +163,9 @@ def _fit_values(solution: Solution, components: Components, product: Floats) -> 
     explained = explain(loadings, product, total)
     deviation = np.sqrt(explained.score_covariance.diagonal())
     n_nonzero = np.count_nonzero(loadings, axis=0)
+    bound = components.variance_bound
     return {
+        **({} if bound is None else {"variance_bound": bound}),
         "loadings": loadings.T + 0.0,  # no negative zeros
         "regression": product.T / solution.features.scale / deviation[:, None],
         "score_variance": deviation**2,

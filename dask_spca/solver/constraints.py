@@ -31,6 +31,15 @@ class Constraint:
         """Whether each row has an entry of a sign that is not allowed."""
         return np.asarray((self.project(vectors) != vectors).any(axis=-1))
 
+    def least_squares(self, matrix: Floats, target: Floats) -> Floats:
+        """The non-negative `x` that brings `matrix @ x` nearest to `target`."""
+        from scipy.optimize import nnls  # slow to import
+
+        lengths = np.linalg.norm(matrix, axis=0)
+        length = np.linalg.norm(target) or 1
+        weights = nnls(matrix / lengths, target / length, maxiter=30 * len(lengths))[0]
+        return np.asarray(weights / lengths * length)
+
     def orientations(self, rows: Floats) -> Floats:
         """The rows, and their negatives too if sign matters."""
         return rows if self.any_sign else np.vstack([rows, -rows])

@@ -9,6 +9,7 @@ from dask_spca._util.arrays import Floats, Mask
 from dask_spca.errors import InputError
 from dask_spca.solver import tuning
 from dask_spca.solver.operators import Operator, Updated
+from dask_spca.solver.variance import whitener
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,12 @@ class Remainder:
         free = self.free & (vector == 0) if disjoint else self.free
         return Remainder(self.base, self.rounding, scores, removed, free)
 
+    def after(self, loadings: Floats, product: Floats, disjoint: bool) -> "Remainder":
+        """What is left of the base after the rows of `loadings`, given `loadings @ S`."""
+        mix = whitener(loadings @ product.T)
+        free = self.free & ~loadings.any(axis=0) if disjoint else self.free
+        return Remainder(self.base, self.rounding, mix @ loadings, mix @ product, free)
+
     @cached_property
     def left(self) -> Floats:
         """The variance that each feature has left."""
@@ -66,10 +73,10 @@ class Remainder:
         small = operator.size <= tuning.SMALL
         return operator.restrict(np.arange(operator.size)) if small else operator
 
-    def exhausted(self, wanted: int) -> InputError:
+    def exhausted(self, wanted: int, disjoint: bool) -> InputError:
         """The error for asking `wanted` components when nothing usable is left."""
         found = len(self.removed)
-        if (self.free == (self.base.diagonal > 0)).all():
+        if not (disjoint and found):
             return too_few_directions(found, wanted)
         return InputError(
             f"{wanted} disjoint components were asked for, but after {found} no unused feature "

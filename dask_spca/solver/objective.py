@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -22,6 +24,7 @@ class Components:
     loadings: Floats
     converged: Mask
     n_iter: Index
+    variance_bound: Floats | None = None
 
 
 class Objective(ABC):
@@ -44,6 +47,12 @@ class Objective(ABC):
     @abstractmethod
     def climb(self, options: SolverOptions, warm: Floats, effort: float) -> Components:
         """Improve `warm` within the options' counts, with no search for other components."""
+
+    def among(self, features: Mask) -> Self:
+        """The same objective, for components that may use only these features."""
+        limited = copy(self)
+        limited.whole = replace(self.whole, free=self.whole.free & features)
+        return limited
 
     def finished(self, loadings: Floats, statuses: list[Status]) -> Components:
         variances = adjusted_variance(self.operator, loadings)

@@ -1,5 +1,6 @@
 """The tolerances and the effort that every stage of a solve shares."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,6 +31,8 @@ class Settings:
     eps: float
     rng: np.random.Generator
     effort: float
+    n_samples: float = math.inf  # behind the operator, which tells what chance could produce
+    n_features: int = 0  # of the data, if the operator has only some
 
     @classmethod
     def of(cls, options: SolverOptions, eps: float, effort: float = 1) -> "Settings":

@@ -75,9 +75,41 @@ RECOMBINED_RATE, RECOMBINED = 2500, (2, 4)  # each is refined, so each costs a r
 RUNNERS_UP, MAX_PARTS = 16, 120  # recombining costs the square of the number of parts
 HANDICAP = 0.04  # refinement seldom makes up a greater shortfall
 
+# Reconstruction
+LEAST_RIDGE = 1e-10  # of a feature's variance; keeps a basis of near-duplicates well conditioned
+NEGLIGIBLE = 1e-6  # a feature that adds less of a target's variance is not worth its place
+REGROWN = 4  # an exchange replaces at most one member in this many
+SWEEP_TOL = 3e-4  # each sweep costs a search, and gains about half of what the last did
+SPARE_TARGETS, TARGET_STEPS = 6, 4  # directions beyond the components, and steps to find them
+TARGET_RATE, TARGETS = 600, (1, 16)  # a large support leaves room for few starts that differ
+SHORTLIST = 48  # the features that are tried alone
+RANDOM_SUPPORTS = 24  # among few features
+HEAT_EXCHANGES = 2  # the sweeps go on from there
+EXACT_SWAP_SIZE, EXACT_ENTRANTS = 5, 16  # each such swap is an eigenproblem
+
+# Panels
+PANEL_RATE, PANEL_STARTS = 2000, (1, 12)  # over the panel's features and components
+
+# A component's own size
+SIZE_RATIO = 4  # between the sizes of starts
+EDGE = 0.5  # with more weaker members than this for each strong one, a pattern has no edge
+NEAR_EDGE = 0.7  # nor has it if many features come this near to standing out from the noise
+SIZE_TOL = 1e-4  # the criterion is flat near its best size
+
+# Bounds
+PROVED = 5e-7  # a gap this small is closed
+BOUND_WORK, STEP_OVERHEAD = 1.5e8, 1e4  # for one component; and what any step costs
+ROOT_STEPS, NODE_STEPS = (6, 40), 3  # a node starts from its parent's weights
+NEIGHBOURS, SPARE_NEIGHBOURS = 3, 24  # the entries kept of each row: per non-zero, and besides
+MAX_NEIGHBOURS = 1 << 21  # of all rows; beyond it, each step finds them anew
+LEAST_WEIGHT = 1e-100  # every weight must be positive
+DENSE_BOUND = 10  # with more features per non-zero, the dense eigenvalue is far too large
+
 # The low-rank model
 MAX_PASSES = 12  # a model that is still changing by now has no low-rank structure to find
 SETTLED = 1e-4  # a pass is not worth a smaller relative gain
+SETTLED_PREDICTING = 3e-3  # the model promises too much of features whose noise it has not seen
+STILL_UNKNOWN = 0.02  # the share of a feature's variance that the scores are taken to miss
 SETTLED_FREE, SETTLED_SIZE = 5e-3, 2e-2  # looser where the count is free, as variance follows it
 FIRST_POOL, FIRST_EFFORT = 20_000, 2  # the first search is wide, since later ones stay near it
 MAX_REPOOLS = 8  # a pool stops moving well before this

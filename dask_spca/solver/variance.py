@@ -21,14 +21,26 @@ def explain(loadings: Floats, product: Floats, total_variance: float) -> Explain
     """The variance figures of the columns of `loadings`, given `product = S @ loadings`."""
     covariance = loadings.T @ product
     covariance = (covariance + covariance.T) / 2
-    adjusted, unmix = decorrelate(covariance)
-    recovered = ((product @ unmix.T) ** 2).sum(axis=0) / np.where(adjusted > 0, adjusted, np.inf)
+    adjusted = decorrelate(covariance)[0]
+    recovered = reconstructed_variance(loadings.T, product.T)
     return Explained(covariance, adjusted, np.cumsum(recovered) / total_variance)
 
 
 def adjusted_variance(operator: Operator, loadings: Floats) -> Floats:
     """What each row of `loadings` adds to the variance of the rows before it."""
     return decorrelate(loadings @ operator.apply(loadings).T)[0]
+
+
+def reconstructed_variance(loadings: Floats, product: Floats) -> Floats:
+    """What each row of `loadings` predicts beyond those before it, given `loadings @ S`."""
+    explained = whitener(loadings @ product.T) @ product
+    return np.asarray(np.vecdot(explained, explained))
+
+
+def whitener(covariance: Floats) -> Floats:
+    """The triangle that turns scores into unit residuals, or into 0 where nothing is left."""
+    adjusted, unmix = decorrelate(covariance)
+    return np.asarray(unmix / np.sqrt(np.where(adjusted > 0, adjusted, np.inf))[:, None])
 
 
 def decorrelate(covariance: Floats) -> tuple[Floats, Floats]:

@@ -115,7 +115,8 @@ class _Fits:
         # A feature that the result has dropped for its gaps may have none in a half.
         weights = np.zeros(len(self.request.weights))
         weights[in_use] = self.request.weights[in_use]
-        solve = partial(_explained, solved, replace(self.request, weights=weights))
+        fits = [replace(one, certify=False) for one in self.request.fits]
+        solve = partial(_explained, solved, replace(self.request, weights=weights, fits=fits))
         halves = [half for pair in self.splits.pairs for half in pair]
         for start in range(0, len(halves), most):
             for split in _measured(solve, halves[start : start + most], each):

@@ -48,10 +48,19 @@ class Workload:
         return sum(options.count for options in self.fits)
 
     @property
+    def certified(self) -> bool:
+        return any(options.certify for options in self.fits)
+
+    @property
+    def checkable(self) -> bool:
+        """Whether a survey could show that no feature outside a working set matters."""
+        return all(options.by_variance_alone for options in self.fits)
+
+    @property
     def support(self) -> int:
         """The non-zero loadings of the largest fit, with a guess where their number is free."""
         return max(
-            _GUESSED_SIZE * one.count if one.n_nonzero is None else sum(one.sizes(self.width))
+            (one.panel or sum(one.sizes(self.width))) if one.sized else _GUESSED_SIZE * one.count
             for one in self.fits
         )
 

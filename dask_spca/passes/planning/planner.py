@@ -57,7 +57,15 @@ def make_plan(work: Workload, resources: Resources, method: Method) -> Plan:
     if plan is None:
         what, planner = "A fit", _plan_streamed
         remedy = "select fewer features, or store the data in smaller chunks"
-        if method == "covariance":
+        if work.certified and method == "reduced":
+            raise InputError(
+                "certify needs every row of the covariance, and method='reduced' holds them only "
+                "for few samples. Leave out method or certify."
+            )
+        if work.certified:
+            what, planner = "certify, on the full covariance", _plan_full
+            remedy = "select fewer features, or leave out certify"
+        elif method == "covariance":
             what, planner = "The full covariance", _plan_full
             remedy = "call fit with method='auto' or 'reduced', which never forms it"
         what += f" of {work.table.n_columns:,} features"
@@ -86,6 +94,8 @@ def _sea(work: Workload) -> Index | None:
 def _best(work: Workload, resources: Resources, method: Method) -> Plan | None:
     full = None if method == "reduced" else _plan_full(work, resources)
     reduced = None if method == "covariance" else _plan_reduced(work, resources)
+    if work.certified and reduced and reduced.route != Route.FACTORED:
+        reduced = None
     if full and reduced:
         return _better(work, resources, full, reduced)
     lacking = f"the {'reduced' if full else 'full'} covariance does not fit in memory"
@@ -105,6 +115,8 @@ def _better(work: Workload, resources: Resources, full: Plan, reduced: Plan) -> 
     elif full.seconds < max(1.15 * reduced.seconds, 0.02):
         return exact
     elif checked and full.seconds < _NEAR * reduced.seconds + _WORTH_NO_DOUBT:
+        if not work.checkable:
+            return exact
         beside = _plan_full(*_loaded(work, resources, reduced.kept_bytes)) if reduced.keep else full
         reduced = replace(reduced, fallback=beside.schedule if beside else None)
     ratio = full.seconds / reduced.seconds
@@ -114,7 +126,7 @@ def _better(work: Workload, resources: Resources, full: Plan, reduced: Plan) -> 
 
 def _plan_scouted(work: Workload, resources: Resources) -> Plan | None:
     """A streamed plan, with the time that it takes if its scout leaves no doubt."""
-    plan = None if any(one.penalised for one in work.fits) else _plan_streamed(work, resources)
+    plan = _plan_streamed(work, resources) if work.checkable else None
     if plan is None or plan.route != Route.BY_ROWS or plan.schedule.rereads > 1:
         return None
     seconds = scouted_seconds(work, resources.costs, plan.n_probes, plan.n_whole)

@@ -60,8 +60,9 @@ def path(result: Any, *, ax: Any = None, figure: Any = None) -> Any:
     dataset = open_result(result)
     if "budget" not in dataset.dims:
         raise InputError("This result is one fit, not a path. Make one with dask_spca.path.")
-    dataset = dataset.sortby(dataset["n_nonzero"].sum("component"))
-    counts = dataset["n_nonzero"].max("component").values
+    panels = Result.of(dataset.isel(budget=0)).options.get("max_features")
+    dataset = dataset.sortby("budget" if panels else dataset["n_nonzero"].sum("component"))
+    counts = (dataset["budget"] if panels else dataset["n_nonzero"].max("component")).values
     (ax,) = LAYOUT.panels(ax, figure)
     _draw(ax, counts, _cumulative(dataset).isel(component=-1))
     if counts[-1] > 10 * counts[0]:
@@ -69,7 +70,8 @@ def path(result: Any, *, ax: Any = None, figure: Any = None) -> Any:
         ax.xaxis.set_major_formatter("{x:,.0f}")
     else:
         _count_along(ax)
-    return _finish(ax, "non-zero loadings per component", "share of variance")
+    counted = "features in all" if panels else "non-zero loadings per component"
+    return _finish(ax, counted, "share of variance")
 
 
 def _cumulative(dataset: xr.Dataset) -> xr.Dataset:

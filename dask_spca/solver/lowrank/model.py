@@ -21,6 +21,7 @@ class Model:
     block: Floats
     eps: float
     stray: Floats | None = None  # how much each feature shares with others beyond the model
+    n_samples: float = np.inf
 
     @classmethod
     def of(cls, factor: Floats, diagonal: Floats, eps: float) -> "Model":
@@ -55,10 +56,14 @@ class Model:
         """S on the working set."""
         return Dense(self.block, (self.diagonal[self.subset] > 0).astype(np.float64))
 
+    def outline(self, pool: Index) -> Operator:
+        """The low-rank part on `pool`, with the exact diagonal."""
+        missed = np.maximum(self.diagonal[pool] - self.low_rank.diagonal[pool], 0)
+        return Ridged(self.low_rank.restrict(pool), missed)
+
     def estimate(self, pool: Index) -> Operator:
         """The best guess at S on `pool`: the low-rank part, with each exact entry put in."""
-        missed = np.maximum(self.diagonal[pool] - self.low_rank.diagonal[pool], 0)
-        operator = Ridged(self.low_rank.restrict(pool), missed)
+        operator = self.outline(pool)
         _, here, there = np.intersect1d(pool, self.subset, assume_unique=True, return_indices=True)
         if not len(here):
             return operator

@@ -35,7 +35,9 @@ NO_NOMINATION = Nomination(np.empty(0, dtype=np.intp))
 def nominate(survey: Survey, budgets: list[SolverOptions], room: int) -> Nomination:
     """Up to `room` features, or none if the loadings need too many."""
     model, size = survey.model, len(survey.shared)
-    if any(one.n_nonzero is not None and max(one.sizes(size)) > min(room, size) for one in budgets):
+    if budgets[0].predicting or budgets[0].n_nonzero == "auto":  # a few samples mislead these
+        return NO_NOMINATION
+    if any(one.sized and max(one.sizes(size)) > min(room, size) for one in budgets):
         return NO_NOMINATION
     try:
         fits = [(one, quick_proposal(model, one)) for one in (in_counts(b, size) for b in budgets)]
@@ -44,7 +46,7 @@ def nominate(survey: Survey, budgets: list[SolverOptions], room: int) -> Nominat
     held, chosen = np.zeros(size, dtype=bool), np.zeros(size, dtype=bool)
     for options, proposal in fits:
         sizes = proposal.sizes
-        if options.n_nonzero is None and size > len(proposal.pool) < 2 * len(proposal.support):
+        if not options.sized and size > len(proposal.pool) < 2 * len(proposal.support):
             return NO_NOMINATION
         held[proposal.support] = True
         pulls = pulls_on(model, options, proposal)

@@ -24,7 +24,7 @@ from dask_spca.solver.lowrank.survey import Survey
 from dask_spca.solver.objective import Components
 from dask_spca.solver.selection import unit
 from dask_spca.solver.settings import TINY, rank_tolerance
-from dask_spca.solver.variance import decorrelate, explain
+from dask_spca.solver.variance import decorrelate, explain, reconstructed_variance
 
 _MOST_FREE_PASSES = 5
 _FREE_ROUNDS = 3  # of measuring and reviewing, where the survey has every product needed
@@ -34,6 +34,7 @@ class Passes(Protocol):
     """The data, as the reduced route may read it. S is the covariance of the analysed features."""
 
     diagonal: Floats  # of S, exactly
+    n_samples: int
     max_rank: int  # the columns that the model may grow to
     max_subset: int  # the largest working set that a pass can afford
     max_pool: int  # the features that a first search has room for
@@ -110,6 +111,8 @@ def solve_reduced(passes: Passes, budgets: list[SolverOptions], eps: float) -> R
 
 def _most_passes(fit: _Fit, passes: Passes) -> int:
     """Where a large support is free to grow, it follows noise for as long as it is allowed."""
+    if fit.options.predicting:
+        return _MOST_FREE_PASSES + 2
     if fit.small or not fit.options.by_variance:
         return tuning.MAX_PASSES
     return min(_MOST_FREE_PASSES - passes.dense_probes_cost_two, tuning.MAX_PASSES)
@@ -125,12 +128,13 @@ def _start(
     rows = [nominee.rows(size) for nominee in nominees if nominee]
     survey = passes.survey(np.vstack([np.empty((0, size)), *rows]).T)
     clear = [
-        nominee is not None and not one.penalised and survey.rules_out_rivals(nominee)
+        nominee is not None and one.by_variance_alone and survey.rules_out_rivals(nominee)
         for one, nominee in zip(budgets, nominees, strict=True)
     ]
     hidden = survey.hides_a_direction(budgets[0].count)
     if passes.full_route_is_near and (hidden or not all(clear)):
         return None
+    survey = replace(survey, model=replace(survey.model, n_samples=passes.n_samples))
     model, fits = replace(survey.model, subset=subset, block=block), []
     for options, nominee, sure in zip(budgets, nominees, clear, strict=True):
         if nominee and sure:
@@ -158,7 +162,7 @@ def _start(
 
 
 def _nominee(model: Model, options: SolverOptions) -> Proposal | None:
-    if options.n_nonzero is not None and max(options.sizes(1)) > len(model.subset):
+    if options.sized and max(options.sizes(1)) > len(model.subset):
         return None
     if not (model.diagonal[model.subset] > 0).any():
         return None
@@ -229,6 +233,8 @@ def _record(model: Model, fit: _Fit, loadings: Floats, product: Floats) -> None:
     real = adjusted > rounding @ (loadings[support] @ unmix.T) ** 2
     if not real.all():
         raise too_few_directions(int(real.sum()), len(real))
+    if fit.options.predicting:
+        adjusted = reconstructed_variance(loadings.T, product.T)
     fit.proposal = fit.measured = replace(fit.proposal, adjusted=adjusted)
     fit.product = product
 
@@ -243,11 +249,12 @@ def _review(model: Model, fit: _Fit) -> None:
 def _same(old: Proposal, new: Proposal, options: SolverOptions) -> bool:
     """Whether the change is too small to be worth a pass."""
     change = new.adjusted - old.adjusted
-    if options.n_nonzero is None:
+    if not options.sized:
         same_size = (np.abs(new.sizes - old.sizes) <= tuning.SETTLED_SIZE * old.sizes).all()
         return bool(same_size and (np.abs(change) <= tuning.SETTLED_FREE * old.adjusted).all())
     gain = change.sum() if options.refine else np.abs(change).sum()
-    return bool(gain <= tuning.SETTLED * old.adjusted.sum())
+    enough = tuning.SETTLED_PREDICTING if options.predicting else tuning.SETTLED
+    return bool(gain <= enough * old.adjusted.sum())
 
 
 def _outcome(model: Model, fits: list[_Fit]) -> Reduced:

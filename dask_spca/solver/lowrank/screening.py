@@ -10,20 +10,22 @@ from dask_spca.options import SolverOptions
 from dask_spca.solver import tuning
 from dask_spca.solver.constraints import Constraint
 from dask_spca.solver.eigen import descending_eigh
+from dask_spca.solver.fits import objective_for
 from dask_spca.solver.lowrank.model import Model
+from dask_spca.solver.lowrank.predicting import WithOutside, predictive_pulls
 from dask_spca.solver.objective import Components
 from dask_spca.solver.operators import Factored, Operator, embed, gram
 from dask_spca.solver.search.adjusted import AdjustedVariance
 from dask_spca.solver.selection import largest
-from dask_spca.solver.settings import ROUGH_TIE, Settings
-from dask_spca.solver.variance import adjusted_variance, decorrelate
+from dask_spca.solver.settings import ROUGH_TIE, TINY, Settings
+from dask_spca.solver.variance import decorrelate
 
 _QUICK_POOL, _QUICK_EFFORT = 600, 0.1
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """Components over the features `pool`, and the adjusted variance expected of each."""
+    """Components over the features `pool`, and what each is expected to add to the objective."""
 
     pool: Index
     fit: Components
@@ -58,18 +60,24 @@ def solve_on(
     """Fit `operator`, which stands for S on `pool`. With no effort, only climb from `warm`."""
     start = None if warm is None else warm.rows_on(pool)
     settings = Settings.of(options, model.eps, effort or tuning.WARM_EFFORT)
-    objective = AdjustedVariance(operator, settings)
+    settings = replace(settings, n_samples=model.n_samples, n_features=len(model.diagonal))
+    if options.predicting:
+        operator = WithOutside(model, pool, operator)
+        start = None if start is None else embed(start, np.arange(len(pool)), operator.size)
+    objective = objective_for(options, operator, settings)
+    objective = objective.among(np.arange(operator.size) < len(pool))
     objective.ceiling = partial(_ceiling, model, pool, operator, settings.constraint)
-    if start is not None and not effort and options.n_nonzero is not None and options.refine:
+    if start is not None and not effort and options.sized and options.refine:
         fit = objective.climb(options, start, 1)
     else:
         fit = objective.solve(options, start, 1)
-    return Proposal(pool, fit, adjusted_variance(operator, fit.loadings.T))
+    added = objective.added(fit.loadings.T)
+    return Proposal(pool, replace(fit, loadings=fit.loadings[: len(pool)]), added)
 
 
 def in_counts(options: SolverOptions, n_features: int) -> SolverOptions:
     """The options with fractions as counts, which mean the same on every pool of features."""
-    if options.n_nonzero is None:
+    if not options.counted:
         return options
     return replace(options, n_nonzero=tuple(options.sizes(n_features)))
 
@@ -97,11 +105,13 @@ def first_proposal(model: Model, options: SolverOptions, max_pool: int) -> Propo
 
 def _likeliest(model: Model, options: SolverOptions, least: int) -> Index:
     size = len(model.diagonal)
-    wanted = 0 if options.n_nonzero is None else sum(options.sizes(size))
+    wanted = (options.panel or sum(options.sizes(size))) if options.sized else 0
     if (room := max(least, 3 * wanted // 2)) >= size:
         return np.arange(size)
     directions = np.abs(model.principal_factor(options.count).T)
-    return _fill(np.zeros(size, dtype=bool), [*directions, *_merits(model)], room)
+    if options.predicting:
+        directions = directions / np.sqrt(model.diagonal + TINY)
+    return _fill(np.zeros(size, dtype=bool), [*directions, *_merits(model, options)], room)
 
 
 def improved(
@@ -110,19 +120,23 @@ def improved(
     """Fit again around `proposal`, and move the pool while features outside it pull harder."""
     for attempt in range(tuning.MAX_REPOOLS):
         pulls, sizes = pulls_on(model, options, proposal), proposal.sizes
-        if options.n_nonzero is not None:
+        if options.sized:
             sizes = np.array(options.sizes(len(model.diagonal)))
         if attempt or small is None:
             contenders = np.any(largest(pulls, sizes + 1 + sizes // 16, ROUGH_TIE), axis=0)
             contenders[proposal.pool] = False
             if np.count_nonzero(contenders) <= sizes.sum() // 200:
                 break
-        margin = sizes // 4 if options.n_nonzero is not None else sizes * (1 + (small is None))
+        margin = sizes // 4 if options.sized else sizes * (1 + (small is None))
         chosen = np.any(largest(pulls, sizes + margin + 64, ROUGH_TIE), axis=0)
         chosen[proposal.support] = True
         pool = np.flatnonzero(chosen)
-        # Whatever gains on the low-rank part alone gains at least as much on S.
-        operator = model.low_rank.restrict(pool) if small is False else model.estimate(pool)
+        if small is not False:
+            operator = model.estimate(pool)
+        elif options.predicting or options.n_nonzero == "auto":
+            operator = model.outline(pool)
+        else:  # whatever gains on the low-rank part alone gains at least as much on S
+            operator = model.low_rank.restrict(pool)
         proposal = solve_on(model, pool, operator, _rough(options), proposal, effort)
         if small:
             break
@@ -142,22 +156,26 @@ def working_set(model: Model, fits: list[tuple[SolverOptions, Proposal]], room: 
     for position, (options, proposal) in enumerate(fits, start=1):
         share = held + (room - held) * position // (2 * len(fits))
         _fill(chosen, list(pulls_on(model, options, proposal)), share)
-    return _fill(chosen, _merits(model), room)
+    return _fill(chosen, _merits(model, fits[0][0]), room)
 
 
 def _rough(options: SolverOptions) -> SolverOptions:
     return replace(options, tol=max(options.tol, tuning.ROUGH_TOL))
 
 
-def _merits(model: Model) -> list[Floats]:
+def _merits(model: Model, options: SolverOptions) -> list[Floats]:
     """Rankings of the features: by the variance in the model, with their own, and beyond it."""
     shared = model.low_rank.diagonal
+    if options.predicting:  # a predictor's units do not matter
+        return [shared / (model.diagonal + TINY)]
     return [shared, shared + model.diagonal, *([] if model.stray is None else [model.stray])]
 
 
 def pulls_on(model: Model, options: SolverOptions, proposal: Proposal) -> Floats:
     """The size of each feature's covariance with what each score adds to those before it."""
     rows = proposal.rows(len(model.diagonal))
+    if options.predicting:
+        return Constraint.of(options).strength(predictive_pulls(model, rows))
     products = model.low_rank.apply(rows)
     products = decorrelate(rows @ products.T)[1] @ products
     return Constraint.of(options).strength(products)

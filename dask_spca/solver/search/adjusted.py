@@ -14,6 +14,7 @@ from dask_spca.solver.objective import Components, Objective
 from dask_spca.solver.operators import Operator
 from dask_spca.solver.search.power import Penalty
 from dask_spca.solver.search.refinement import Limits, refine
+from dask_spca.solver.search.shared import own_size
 from dask_spca.solver.search.single import Candidate, Search
 from dask_spca.solver.search.starts import Starts
 from dask_spca.solver.search.waves import wave
@@ -44,7 +45,7 @@ class AdjustedVariance(Objective):
         loadings, statuses = np.array([f.vector for f in found]), [f.status for f in found]
         limits = self._limits(options, usable)
         is_pca = limits.sizes.min() >= self.whole.free.sum() and settings.constraint.any_sign
-        if options.n_nonzero is None or not options.refine or options.count == 1 or is_pca:
+        if not options.counted or not options.refine or options.count == 1 or is_pca:
             return self.finished(loadings, statuses)
         parts = [np.vstack([f.vector, *f.runners_up]) for f in found]
         others = _recombined(operator, parts, limits, settings)
@@ -75,7 +76,7 @@ class AdjustedVariance(Objective):
         masks = []
         while (j := len(found)) < options.count:
             if not (usable := remainder.usable()).any():
-                raise remainder.exhausted(options.count)
+                raise remainder.exhausted(options.count, options.disjoint)
             in_waves = _many(options, len(self.whole.free)) and j >= tuning.SEARCHED_ALONE
             operator = (
                 self._for_waves(remainder, usable) if in_waves else remainder.operator(usable)
@@ -101,7 +102,9 @@ class AdjustedVariance(Objective):
 
     def _next(self, search: Search, options: SolverOptions, earlier: list[Floats]) -> Candidate:
         j, operator = len(earlier), search.operator
-        if options.n_nonzero is not None:
+        if options.n_nonzero == "auto":
+            best = own_size(search)
+        elif options.counted:
             best = search.with_count(options.sizes(operator.size)[j])
         elif options.penalised:
             best = search.with_penalty(Penalty(*options.penalties()[j]))
@@ -122,7 +125,7 @@ def _within(vectors: list[Floats], usable: Mask) -> Floats:
 
 def _many(options: SolverOptions, n_features: int) -> bool:
     """Whether the components are many, and joint refinement will make up for a quick search."""
-    refined = options.count >= tuning.MANY and options.n_nonzero is not None and options.refine
+    refined = options.count >= tuning.MANY and options.counted and options.refine
     return refined and min(options.sizes(n_features)) >= tuning.WAVE_SIZE
 
 

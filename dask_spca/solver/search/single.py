@@ -53,7 +53,7 @@ class Search:
         """The most variance from `n_nonzero` features."""
         if n_nonzero >= np.count_nonzero(self.operator.diagonal > 0):
             return self.unlimited()
-        rule, count = Count(n_nonzero), self._affordable(n_nonzero)
+        rule, count = Count(n_nonzero), self.affordable(n_nonzero)
         field = evaluate(self.operator, rule, self.cut_starts(n_nonzero, count, self.hints))
         runners_up = uncorrelated(field, min(count, tuning.RUNNERS_UP), self.settings.tie)
         if n_nonzero == 1:
@@ -68,7 +68,7 @@ class Search:
         if rule.l0 == rule.l1 == 0:
             return self.unlimited()
         sizes = [int(size) for size in ladder(self.operator.size, 3)]
-        each = [self.cut_starts(n, max(1, self._affordable(n) // 4), self.hints[:0]) for n in sizes]
+        each = [self.cut_starts(n, max(1, self.affordable(n) // 4), self.hints[:0]) for n in sizes]
         field = evaluate(self.operator, rule, np.vstack([self.hints, *each]))
         best, status = best_of(self.operator, rule, field, self.settings)
         searched: set[int] = set()
@@ -81,7 +81,7 @@ class Search:
             rivals = [search.with_count(n).vector for n in counts]
             field = evaluate(self.operator, rule, np.vstack([best, *rivals]))
             best, status = best_of(self.operator, rule, field, self.settings, places=4)
-        return self._refit(best, status)
+        return self.refit(best, status)
 
     def with_share(self, share: float, ceiling: float) -> Candidate:
         """The fewest features that keep `share` of the unlimited variance, or of `ceiling`."""
@@ -90,7 +90,7 @@ class Search:
         most = self.variance(dense.vector)
         rule = Target(share * max(most, ceiling) * (1 - settings.tie))
         if share == 1 or most < rule.variance:
-            return self._refit(dense.vector, dense.status)
+            return self.refit(dense.vector, dense.status)
         starts, status = np.vstack([dense.vector, self.hints]), dense.status
         for _ in range(settings.max_iter):
             now = step(operator, rule, evaluate(operator, rule, starts), settings)
@@ -102,7 +102,7 @@ class Search:
             rival = search.with_count(size - 1 - size // 200) if size > 1 else None
             if rival is None or self.variance(rival.vector) < rule.variance:
                 if size > tuning.MAX_SWAP_SIZE:
-                    return self._refit(best.f[0], status)
+                    return self.refit(best.f[0], status)
                 found = search.with_count(size)
                 return Candidate(found.vector, status & found.status)
             starts = rival.vector[None]
@@ -113,8 +113,8 @@ class Search:
         operator, settings = self.operator, self.settings
         if not settings.constraint.any_sign:
             rule = Count(operator.size)
-            starts = self.cut_starts(operator.size, self._affordable(operator.size), self.hints)
-            return self._refit(*best_of(operator, rule, evaluate(operator, rule, starts), settings))
+            starts = self.cut_starts(operator.size, self.affordable(operator.size), self.hints)
+            return self.refit(*best_of(operator, rule, evaluate(operator, rule, starts), settings))
         # The random part covers directions that the starts missed altogether.
         noise = unit(settings.rng.standard_normal(operator.size))
         start = self.starts.leading(operator, 1, settings) + 1e-2 * noise
@@ -123,7 +123,7 @@ class Search:
     def variance(self, vector: Floats) -> float:
         return float(self.operator.apply(vector[None])[0] @ vector)
 
-    def _affordable(self, n_nonzero: int) -> int:
+    def affordable(self, n_nonzero: int) -> int:
         """How many starts to make. A large support leaves room for few that differ."""
         distinct = 16 + self.operator.size / (2 * n_nonzero)
         cheap = tuning.START_RATE / np.sqrt(self.operator.step_work(n_nonzero))
@@ -149,7 +149,7 @@ class Search:
             random = self._cut(noise * (operator.diagonal > 0), rule.n_nonzero)
             finalists = evaluate(operator, rule, np.vstack([finalists.f, random]))
         found = swap_search(operator, rule, finalists, settings)
-        return Candidate(*found) if settings.constraint.any_sign else self._refit(*found)
+        return Candidate(*found) if settings.constraint.any_sign else self.refit(*found)
 
     def _by_ascent(self, rule: Count, field: Iterates) -> Candidate:
         places = 1 + min(len(field.f) // 12, 2)
@@ -157,9 +157,9 @@ class Search:
         limits = Limits(np.array([rule.n_nonzero]), self.operator.diagonal[None] > 0)
         rough = self.settings.relaxed(tuning.ROUGH_TOL, tuning.ROUGH_EFFORT)
         vectors, status = refine(self.operator, finalists.f[:, None], limits, rough)
-        return self._refit(vectors[0], status)
+        return self.refit(vectors[0], status)
 
-    def _refit(self, vector: Floats, status: Status) -> Candidate:
+    def refit(self, vector: Floats, status: Status) -> Candidate:
         """The best vector on the same support, which undoes any shrinkage."""
         support, settings = np.flatnonzero(vector), self.settings
         local, start = self.operator.restrict(support), vector[None, support]

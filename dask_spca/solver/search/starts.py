@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dask_spca._util.arrays import Floats, Index
+from dask_spca._util.arrays import Floats, Index, Mask
 from dask_spca.solver import tuning
 from dask_spca.solver.eigen import descending_eigh, leading_pairs
 from dask_spca.solver.operators import Operator, blocks
@@ -30,7 +30,7 @@ class _Scan:
         operator = self.operator
         if n_nonzero == 1:
             return np.zeros(len(self.features))
-        least, most = np.divide(tuning.SCAN_WORK, max(float(operator.size), operator.work(1)))
+        least, most = np.divide(tuning.SCAN_WORK, operator.size)
         wanted = np.clip(tuning.SCAN_HITS * operator.size / n_nonzero, least, most)
         count = self.settings.afford(wanted, 16, operator.size)
         if count > 1.3 * len(self.features):
@@ -93,6 +93,13 @@ def ladder(top: int, ratio: float) -> Index:
     """Whole numbers from 1 to `top`, each about `ratio` times the last."""
     rungs = np.rint(ratio ** np.arange(np.log(top) / np.log(ratio) + 1))
     return np.union1d(np.minimum(rungs, top).astype(np.intp), [top])
+
+
+def random_supports(usable: Mask, size: int, settings: Settings) -> Mask:
+    """Extra starts, as rows, where the features are so few that their columns give too few."""
+    count = tuning.RANDOM_SUPPORTS * (len(usable) <= tuning.FEW_FEATURES and settings.effort >= 1)
+    draws = settings.rng.random((count, len(usable))) * usable
+    return largest(draws, size, settings.tie) if count else draws > 0
 
 
 def _directions(operator: Operator, settings: Settings) -> Floats:

@@ -35,7 +35,7 @@ def _pool(operator: Operator, now: Iterates, n_nonzero: int, settings: Settings)
         return np.flatnonzero(operator.diagonal > 0)
     variance = now.variance[:, None]
     pull = settings.constraint.strength(now.product)
-    gain = np.maximum(_top_eigenvalue(variance, pull, operator.diagonal) - variance, 0)
+    gain = np.maximum(top_eigenvalue(variance, pull, operator.diagonal) - variance, 0)
     pooled = (now.f != 0) | largest(gain, n_nonzero + tuning.ENTRANTS, settings.tie)
     return np.flatnonzero(pooled.any(axis=0) & (operator.diagonal > 0))
 
@@ -103,7 +103,7 @@ def _best_swaps(
     rest_variance = (np.vecdot(f, product)[:, None] - lost) / rest_length**2
     cross = (product[:, None] - out[..., None] * matrix[support]) / rest_length[..., None]
     pull = settings.constraint.project(cross)
-    scores = _top_eigenvalue(rest_variance[..., None], pull, diagonal) * (f == 0)[:, None]
+    scores = top_eigenvalue(rest_variance[..., None], pull, diagonal) * (f == 0)[:, None]
     each = rows[:, 0]
     i, j = np.divmod(first_largest(scores.reshape(len(f), -1), settings.tie), f.shape[1])
     angle = np.arctan2(2 * pull[each, i, j], rest_variance[each, i] - diagonal[j]) / 2
@@ -113,7 +113,7 @@ def _best_swaps(
     return swapped, scores[each, i, j]
 
 
-def _top_eigenvalue(a: Floats, b: Floats, c: Floats) -> Floats:
+def top_eigenvalue(a: Floats, b: Floats, c: Floats) -> Floats:
     """The larger eigenvalue of `[[a, b], [b, c]]`."""
     half_gap = (a - c) / 2
     return np.asarray(np.sqrt(half_gap**2 + b**2) + half_gap + c)
