@@ -1,8 +1,9 @@
 """`transform`: lazy scores from data."""
 
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ import xarray as xr
 from dask.task_spec import DataNode, Task, TaskRef
 
 from dask_spca._util.arrays import Floats, Index, Matrix
-from dask_spca._util.machine import blas_threads
 from dask_spca._util.scratch import Scratch
 from dask_spca.errors import InputError
 from dask_spca.fitting.preparing import with_steps
@@ -23,6 +23,8 @@ from dask_spca.options import CovarianceOptions, OpenOptions, TransformOptions, 
 from dask_spca.passes.planning.planner import plan_scores
 from dask_spca.passes.planning.resources import Resources
 from dask_spca.passes.running.locally import in_turns
+from dask_spca.passes.running.run import Job, blocks_of
+from dask_spca.reductions import Block
 from dask_spca.reductions.centring import fill_gaps, shifted
 from dask_spca.reductions.covariates import Design
 from dask_spca.results.result import Result, analysed_units
@@ -235,30 +237,29 @@ def _scores(
     fitted: tuple[_Projection, Grid, list[Band], list[Band]], table: Table, box: Box
 ) -> Floats:
     projection, blocks, bands, others = fitted
-    table, scratch = table.connect(1), Scratch()
-    scores = np.empty((*box_shape(box), len(projection.constant)))
-    with blas_threads(1):
-        for block in blocks.divide(box, 1):
-            scores[within(block, box)] = _block_scores(
-                projection, bands, others, table, block, scratch
-            )
+    boxes, scores = blocks.divide(box, 1), np.empty((*box_shape(box), len(projection.constant)))
+    scratch = Scratch()
+    with blocks_of(table, Job(boxes, range(len(boxes)), tuple(bands)), 1) as read:
+        for part in boxes:
+            own = islice(read, len(bands))
+            scores[within(part, box)] = _block_scores(projection, own, others, table, part, scratch)
     return scores
 
 
 def _block_scores(
     projection: _Projection,
-    bands: list[Band],
+    blocks: Iterable[Block],
     others: list[Band],
     table: Table,
     box: Box,
     scratch: Scratch,
 ) -> Floats:
-    n_rows = len(numbers := table.rows_in(box))
+    n_rows = len(table.rows_in(box))
     scores = np.tile(projection.constant, (n_rows, 1))
     gaps, example = np.zeros(n_rows, np.intp), np.zeros(n_rows, np.intp)
-    for band in bands:
-        block = table.read((box, band), scratch)
-        share, found, column = projection.apply(block, numbers, np.asarray(band.columns), scratch)
+    for block in blocks:
+        columns = np.asarray(block.columns)
+        share, found, column = projection.apply(block.values, block.rows, columns, scratch)
         scores, gaps, example = scores + share, gaps + found, np.where(found, column, example)
     empty = gaps == len(projection.columns)
     if not projection.fills_gaps and (partial := (gaps > 0) & ~empty).any():
@@ -269,8 +270,7 @@ def _block_scores(
         )
     for band in others:
         if empty.any():
-            block = table.read((box, band), scratch)
-            rows = block[np.flatnonzero(empty)]
+            rows = table.connect(1).read((box, band), scratch)[np.flatnonzero(empty)]
             empty[empty] = np.isnan(rows if isinstance(rows, np.ndarray) else rows.toarray()).all(
                 axis=1
             )
