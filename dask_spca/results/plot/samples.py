@@ -73,7 +73,9 @@ def _ordering(scores: xr.DataArray, labels: dict[str, xr.DataArray]) -> xr.DataA
     axes = [scores[dim] for dim in scores.dims if dim not in ("component", "sample")]
     numbers = [axis for axis in axes if axis.dtype.kind in "iuf"]
     return max(
-        dates or numbers, key=lambda label: (label.size, label.name in label.dims), default=None
+        dates or numbers,
+        key=lambda label: (label.size, label.name != "sample", label.name in label.dims),
+        default=None,
     )
 
 
