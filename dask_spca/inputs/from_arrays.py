@@ -39,6 +39,8 @@ def any_array(values: Any) -> Field:
         array = array if np.ma.isMaskedArray(array) else np.asarray(array)
     except ValueError:
         raise InputError("The data is ragged. Pass rows of one length, with NaN in gaps.") from None
+    if not array.ndim and isinstance(values, np.ndarray | np.generic):
+        raise InputError("The data is a single value. It needs a dimension of samples.")
     if not array.ndim:
         raise InputError(
             f"Cannot read a {type(values).__name__}. Pass a path, or an xarray, dask, NumPy, "
