@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dask_spca._util.arrays import Index, Mask
-from dask_spca._util.text import listing
+from dask_spca._util.arrays import Mask
 from dask_spca.errors import InputError
 from dask_spca.fitting.analysis import require_samples
 from dask_spca.fitting.planned import full_moments, read_planned
@@ -18,19 +17,15 @@ from dask_spca.fitting.preparing import Preparation, Prepared
 from dask_spca.inputs import Source, open_source
 from dask_spca.inputs.source import bad_feature_error
 from dask_spca.labels import Labels
-from dask_spca.labels.alignment import positions
 from dask_spca.labels.covariates import Covariates
 from dask_spca.options import CovarianceOptions
-from dask_spca.options.selections import GIVEN
 from dask_spca.reductions import BadFeature, Means, Missing, Moments, merge_moments
 from dask_spca.results.result import require_free_names
-from dask_spca.streaming import store
+from dask_spca.streaming import batches, store
 from dask_spca.streaming.bookmarks import Bookmark, require_no_overlap
 from dask_spca.streaming.given_matrix import read_matrix
 
 logger = logging.getLogger("dask_spca")
-
-_FIXED = ("missing", "preprocess", "highly_variable", "clip", "regress_out")  # by the first pass
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,8 +97,7 @@ class Covariance:
 
         The reading options of the first pass apply, unless `options` give others.
         """
-        asked = self._options("update", options)
-        self._require_no_gaps()
+        asked = batches.overridden(self._inherited(), "update", options)
         source = open_source(data, asked, self.labels)
         bookmarks = _bookmarks(source)
         require_no_overlap(self.bookmarks, bookmarks)
@@ -111,8 +105,7 @@ class Covariance:
 
     def catch_up(self, path: str | PathLike[str], **options: Any) -> "Covariance":
         """This covariance with the samples appended to a store since it last read that store."""
-        asked = self._options("catch_up", options)
-        self._require_no_gaps()
+        asked = batches.overridden(self._inherited(), "catch_up", options)
         source = open_source(path, asked, self.labels)
         if source.location is None or source.location not in self.bookmarks:
             raise InputError(
@@ -132,7 +125,7 @@ class Covariance:
         if len(self.bookmarks) == 1 and joined.moments.means.n_samples <= source.table.n_rows:
             logger.info("The files of %s have new stamps, so all are read", source.location)
             whole = self._read(source, replace(asked, checkpoint=None), bookmarks)
-            places = self._places_of(whole.labels)
+            places = batches.places_among(whole.labels, self.labels)
             moments = whole.moments.placed(places, self.labels.size)
             if _agree(joined.moments, moments, joined.precision):
                 return replace(joined, moments=moments)
@@ -144,23 +137,8 @@ class Covariance:
         """The covariance of both sets of samples, which must have the same features."""
         if not isinstance(other, Covariance):
             raise InputError("merge takes another Covariance. To add data, use update.")
-        if other._missing() != self._missing():
-            raise InputError(
-                f"The covariances treat gaps differently, {self._missing()!r} against "
-                f"{other._missing()!r}. Build both with the same missing."
-            )
-        for name in ("preprocess", "regress_out"):
-            if (asked := self._fixed(name)) != other._fixed(name):
-                raise InputError(
-                    f"The covariances differ in {name}, {asked!r} against {other._fixed(name)!r}. "
-                    "Build both with the same."
-                )
-        ours, theirs = self.labels.names, other.labels.names
-        if set(ours) != set(theirs) and None not in ours + theirs:
-            raise InputError(
-                f"The variables differ: {listing(ours)} against {listing(theirs)}. If they are the "
-                "same quantity, give them one name before building the covariances."
-            )
+        batches.require_same_reading(*(CovarianceOptions(**c._inherited()) for c in (self, other)))
+        batches.require_same_variables(self.labels, other.labels)
         require_no_overlap(self.bookmarks, other.bookmarks)
         return self._joined(other)
 
@@ -179,29 +157,22 @@ class Covariance:
         return f"<Covariance of {features} from {samples}, {self.precision} products>"
 
     def _joined(self, other: "Covariance") -> "Covariance":
-        places = self._places_of(other.labels)
+        places = batches.places_among(other.labels, self.labels)
         if (differ := self.selected[places] != other.selected).any():
             feature = other.labels.describe(int(differ.argmax()))
             raise InputError(
                 f"Only one of the covariances selects the feature {feature}. Build both with the "
                 "same features, or add the other's data with update."
             )
-        bounds = self._preparation_of(places).bounds, other.preparation.bounds
-        if (bounds[0] is not None or bounds[1] is not None) and not np.array_equal(*bounds):  # type: ignore[arg-type]
-            raise InputError(
-                "The covariances were clipped at different values, since clip depends on the data. "
-                "Build one, and add the other's data with update."
-            )
-        self._require_no_gaps()
-        other._require_no_gaps()
-        covariates = self.preparation.covariates.union(other.preparation.covariates)
-        ours, theirs = (part._with_covariates(covariates) for part in (self, other))
-        missing = "raise" if covariates and self._missing() == "mean" else self._missing()
+        preparation = batches.joint_preparation(self.preparation, other.preparation, places)
+        ours, theirs = (part._with_covariates(preparation.covariates) for part in (self, other))
+        asked = self._inherited()["missing"]
+        missing: Missing = "raise" if preparation.covariates and asked == "mean" else asked
         try:
             moments = merge_moments(ours.copy(), theirs.placed(places, self.labels.size), missing)
         except BadFeature as bad:
-            if missing != self._missing():
-                raise _gaps_error() from None
+            if missing != asked:
+                raise InputError(batches.GAPS_WITH_COVARIATES) from None
             raise bad_feature_error(self.labels.describe(bad.column), bad.problem) from None
         precisions = [part.precision for part in (self, other) if part.n_samples]
         precision = min(precisions, default=self.precision)
@@ -210,7 +181,7 @@ class Covariance:
             moments=moments,
             precision=precision,
             bookmarks={**self.bookmarks, **other.bookmarks},
-            preparation=replace(self.preparation, covariates=covariates),
+            preparation=preparation,
         )
 
     def _with_covariates(self, wider: Covariates) -> Moments:
@@ -218,73 +189,17 @@ class Covariance:
         sums = means.covariates.widened(self.preparation.covariates.among(wider), len(wider))
         return replace(self.moments, means=replace(means, covariates=sums))
 
-    def _preparation_of(self, places: Index) -> Preparation:
-        bounds = self.preparation.bounds
-        return replace(self.preparation, bounds=None if bounds is None else bounds[:, places])
-
-    def _require_no_gaps(self) -> None:
-        if self.preparation.has_gaps:
-            raise _gaps_error()
-
-    def _fixed(self, name: str) -> Any:
-        asked: dict[str, Any] = {name: (self.reading or {}).get(name)}
-        return getattr(CovarianceOptions(**asked), name)
-
-    def _missing(self) -> Missing:
-        if self.reading is None:
-            raise InputError(
-                "A covariance made from a matrix has no means, so nothing can be added to it. "
-                "Build it from data."
-            )
-        missing: Missing = self.reading["missing"]
-        return missing
-
-    def _options(self, caller: str, options: Mapping[str, Any]) -> CovarianceOptions:
-        self._missing()
-        reading = {**(self.reading or {}), "features": None}
-        if (
-            reading.get("samples") == GIVEN
-        ):  # a mask or labels, which were for the first batch alone
-            reading["samples"] = None
-        asked = CovarianceOptions.given_to(caller, reading | dict(options))
-        if "features" in options or any(getattr(asked, n) != self._fixed(n) for n in _FIXED):
-            raise InputError(
-                "preprocess, highly_variable, clip, regress_out, missing and features are fixed "
-                "by a covariance's first pass. Leave them out."
-            )
-        return asked
+    def _inherited(self) -> dict[str, Any]:
+        return batches.inherited(self.reading, self.preparation)
 
     def _read(
         self, source: Source, options: CovarianceOptions, bookmarks: dict[str, Bookmark]
     ) -> "Covariance":
-        places = self._places_of(source.labels)
+        places = batches.places_among(source.labels, self.labels)
         selected = self.selected[places]
         table = replace(source.table, selected=None if selected.all() else np.flatnonzero(selected))
-        like = self._preparation_of(places)
+        like = batches.reordered(self.preparation, places)
         return _read(Prepared.of(replace(source, table=table), options, like), options, bookmarks)
-
-    def _places_of(self, labels: Labels) -> Index:
-        """Where the features of `labels` lie among ours."""
-        places = positions(labels, self.labels)
-        for side, found, owner in (
-            ("new", places, labels),
-            ("old", positions(self.labels, labels), self.labels),
-        ):
-            if (found < 0).any():
-                feature = owner.describe(int(found.argmin()))
-                raise InputError(
-                    f"The feature labels differ: {feature} is only in the {side} data. Select the "
-                    "same features in both."
-                )
-        return places
-
-
-def _gaps_error() -> InputError:
-    return InputError(
-        "With regress_out, a feature that has gaps is fitted on its own values, and new samples "
-        "would change every one of its residuals. Build the covariance from all the data at once, "
-        "or with missing='drop_features'."
-    )
 
 
 def _agree(ours: Moments, theirs: Moments, precision: str) -> bool:
