@@ -14,7 +14,7 @@ from dask_spca.labels import dates
 from dask_spca.labels.samples import Samples
 from dask_spca.reductions.covariates import Design
 
-Kind = Literal["number", "groups", "harmonics"]
+Kind = Literal["number", "years", "groups", "harmonics"]
 
 MOST_COVARIATES = 2000
 _HARMONICS = np.arange(1, 5)
@@ -31,7 +31,11 @@ class Term:
     def covariates(self) -> list[str]:
         if self.kind == "harmonics":
             return [f"{self.name}:{wave}{k}" for wave in ("cos", "sin") for k in _HARMONICS]
-        return [self.name] if self.kind == "number" else [f"{self.name}={g}" for g in self.groups]
+        return [self.name] if self.is_line else [f"{self.name}={g}" for g in self.groups]
+
+    @property
+    def is_line(self) -> bool:
+        return self.kind in ("number", "years")
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class Covariates:
         """Among the samples with these numbers. An earlier batch fixes each term's kind."""
         terms = list(like.terms) if like else [Term(name, _kind(name, samples)) for name in names]
         for i, term in enumerate(terms):
-            if term.kind != "number":
+            if not term.is_line:
                 terms[i] = replace(term, groups=_ordered(_groups(term, samples, numbers)[1]))
         return cls(tuple(terms))._limited()
 
@@ -64,7 +68,7 @@ class Covariates:
         positions, start = [], 0
         values: list[Floats] = []
         for term in self.terms:
-            if term.kind != "number":
+            if not term.is_line:
                 codes = _codes(term, samples, numbers)
             if term.kind == "groups":
                 positions.append(start + codes[:, None])
@@ -131,6 +135,11 @@ def _label(term: str, samples: Samples) -> str:
                 f"part of a date ({', '.join(dates.PARTS)})."
             )
         return term
+    if term in samples.names and samples.time not in (None, term):
+        raise InputError(
+            f"regress_out={term!r} could mean the label of that name or the dates. Rename the "
+            f"label, and then name it, or {term!r} for the dates."
+        )
     counted = [name for name in samples.names if name.lower() == "time" and term == "trend"]
     if found := samples.time or (term in samples.names and term) or next(iter(counted), None):
         return found
@@ -144,7 +153,8 @@ def _label(term: str, samples: Samples) -> str:
 def _kind(term: str, samples: Samples) -> Kind:
     label = samples.label(_label(term, samples), "regress_out")
     if not (term == "season" and samples.time):
-        return "groups" if label.grouped else "number"
+        dated = dates.are_dates(label.variable.values)
+        return "groups" if label.grouped else "years" if dated else "number"
     times = dates.years(label.variable.values)
     if not len(steps := np.diff(np.unique(times[~np.isnan(times)]))):
         raise InputError(
@@ -157,8 +167,14 @@ def _kind(term: str, samples: Samples) -> Kind:
 def _values(term: Term, samples: Samples, numbers: Index, part: str = "") -> Array:
     name = _label(term.name, samples)
     variable = samples.label(name + part, "regress_out").variable
-    if term.kind != "groups" and not part and dates.are_dates(variable.values):
-        variable = variable.copy(data=dates.years(variable.values))
+    if term.kind != "groups" and not part:
+        if (dated := dates.are_dates(variable.values)) == (term.kind == "number"):
+            then, now = ("numbers", "dates") if dated else ("dates", "no dates")
+            raise InputError(
+                f"{term.name!r} was fitted on {then}, but here {name!r} holds {now}. Give all the "
+                "data the same kind of label."
+            )
+        variable = variable.copy(data=dates.years(variable.values)) if dated else variable
     values = samples.per_sample(variable, numbers)
     absent = ~np.isfinite(values) if values.dtype.kind == "f" else pd.isna(values)
     if values.dtype == object:
@@ -196,7 +212,7 @@ def _numbers(term: Term, samples: Samples, numbers: Index) -> Floats:
     values = _values(term, samples, numbers)[:, None]
     if values.dtype.kind not in "biufm":
         raise InputError(f"{term.name!r} held numbers when it was fitted, but here it holds text.")
-    if term.kind == "number":
+    if term.is_line:
         return values / np.timedelta64(1, "D") if values.dtype.kind == "m" else values.astype(float)
     angles = 2 * np.pi * (values % 1) * _HARMONICS
     return np.hstack([np.cos(angles), np.sin(angles)])

@@ -15,8 +15,9 @@ from dask_spca.errors import InputError
 from dask_spca.labels import dates
 from dask_spca.labels.alignment import per_feature
 from dask_spca.labels.labels import FeatureGrid, Labels
-from dask_spca.labels.selection import along
+from dask_spca.labels.selection import along, require_no_mask
 from dask_spca.labels.storable import Coordinates, storable_coordinates
+from dask_spca.options.selections import DATE_PARTS
 
 
 def label_name(column: str) -> str:
@@ -126,6 +127,8 @@ class Samples:
 
     def _marked(self, name: str) -> Mask:
         values = self.per_sample(self.label(name).variable)
+        if values.dtype == object and set(words := np.char.lower(values.astype(str))) <= _TRUTHS:
+            return np.asarray(words == "true")  # as a CSV file gives them
         if pd.api.types.infer_dtype(values) != "boolean":
             raise InputError(
                 f"The label {name!r} is not boolean, so it cannot select samples. Name the values "
@@ -138,19 +141,21 @@ class Samples:
             variable = xr.Variable(name, np.arange(self.shape[self.dims.index(name)]))
         else:
             variable = self.label(name, "samples").variable
-        if not dates.are_dates(variable.values) or getattr(rule, "step", None):
-            absent = may_be_absent or self._is_part(name)  # a first batch may lack a month
-            mask = along(name, variable, rule, "sample", absent).values
-        elif isinstance(rule, slice):
-            mask = dates.within(variable.values, rule.start, rule.stop)
+        require_no_mask(name, variable, rule, "sample")
+        if self._is_part(name):  # a first batch may lack a month, so any may be absent
+            mask = along(name, variable, _parts_meant(name, rule), "sample", True).values
+        elif not dates.are_dates(variable.values) or (isinstance(rule, slice) and rule.step):
+            mask = along(name, variable, rule, "sample", may_be_absent).values
         else:
-            mask = _in_periods(variable.values, rule, may_be_absent)
+            zone = getattr(self._stored[self.origin(name) or self.time or name].dtype, "tz", None)
+            mask = _in_periods(variable.values, rule, zone, may_be_absent)
         return self.per_sample(xr.Variable(variable.dims, mask))
 
     def _as_labels(self) -> Labels:
         return Labels((FeatureGrid(None, self.dims, self.shape, {}),), self.coordinates())
 
 
+_TRUTHS = {"true", "false", ""}
 _UNLABELLED = "They have none at all. Pass a DataArray, a DataFrame or an AnnData that has some."
 
 
@@ -174,14 +179,31 @@ def _plain(label: xr.Variable) -> tuple[Array, bool]:
     )
 
 
-def _in_periods(values: Array, periods: Any, may_be_absent: bool) -> Mask:
-    periods = np.ravel(periods)
-    if periods.dtype.kind == "M" or dates.are_dates(
-        periods
-    ):  # instants, of which there may be many
+def _parts_meant(name: str, rule: Any) -> Any:
+    """A rule for a part of the date, as values. The months 11 to 2 pass the turn of the year."""
+    if not len(cycle := np.array(DATE_PARTS[name.rpartition(".")[2]])):
+        return rule
+    try:
+        meant = along(name, xr.Variable("value", cycle), rule).values
+    except InputError:
+        values = listing(cycle.tolist()) if len(cycle) < 5 else f"{cycle[0]} to {cycle[-1]}"
+        raise InputError(f"{name!r} takes the values {values}, not {rule!r}.") from None
+    if isinstance(rule, slice) and None not in (rule.start, rule.stop):
+        start, stop = float(rule.start), float(rule.stop)
+        meant = (cycle >= start) | (cycle <= stop) if start > stop else meant
+    return cycle[meant]
+
+
+def _in_periods(values: Array, rule: Any, zone: Any, may_be_absent: bool) -> Mask:
+    if isinstance(rule, slice):
+        return dates.within(values, *(dates.in_zone(end, zone) for end in (rule.start, rule.stop)))
+    periods = np.ravel(list(rule) if isinstance(rule, set | frozenset) else rule)
+    # Instants, of which there may be many, are looked up together.
+    if periods.dtype.kind == "M" or dates.are_dates(periods):
         mask, found = np.isin(values, periods), np.isin(periods, values)
     else:
-        masks = np.array([dates.within(values, period, period) for period in periods], bool)
+        local = (dates.in_zone(period, zone) for period in periods)
+        masks = np.array([dates.within(values, period, period) for period in local], bool)
         mask = np.asarray(masks.any(axis=0))
         found = np.asarray(masks.reshape(len(periods), values.size).any(axis=1))
     if not (found.all() or may_be_absent):

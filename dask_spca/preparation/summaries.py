@@ -163,6 +163,8 @@ class GapFitPass(Reduction[GapFit]):
             matrix[:, first, second] = matrix[:, second, first] = products
             diagonal = np.einsum("kii->ki", matrix)
             ridge = np.where(diagonal > 0, _RIDGE * diagonal, 1)[..., None]
+            # The intercept is free, so a group in which a column has no values gets its mean.
+            ridge[diagonal[:, -1] > 0, -1] = 0
             diagonal += ridge[..., 0]
             cross = total.cross[:, start : start + step].T[..., None]
             # The second step takes back the ridge's pull, which is large beside small anomalies.

@@ -52,3 +52,55 @@ def test_the_scores_of_one_sample_rebuild_it():
     np.testing.assert_allclose(
         spca.inverse_transform(result, scores[5]), spca.inverse_transform(result, scores)[5]
     )
+
+
+def test_a_range_of_months_passes_the_turn_of_the_year():
+    data = climate()
+    winter = data[data.time.dt.month.isin([11, 12, 1, 2])].values.reshape(80, -1)
+    assert_covariance(spca.covariance(data, samples={"time.month": slice(11, 2)}), winter, 1e-12)
+    for part, typed in (("month", [1, 13]), ("season", ["DJF", "jja"])):
+        with pytest.raises(InputError, match=f"'time.{part}' takes the values"):
+            spca.covariance(data, samples={f"time.{part}": typed})
+
+
+@pytest.mark.parametrize("years", [range(1991, 1993), {1991, 1992}], ids=str)
+def test_years_may_come_in_any_collection(years):
+    assert spca.covariance(climate(), samples={"time": years}).n_samples == 24
+
+
+def test_a_time_in_another_zone_is_the_same_instant():
+    local = pd.date_range("2001", periods=60, freq="h", tz="America/New_York")
+    values, utc = table().set_index(local), local.tz_convert("UTC")
+    for rule in (slice(utc[10], utc[19]), utc[10:20]):
+        found = spca.covariance(values, samples={"time": rule})
+        assert_covariance(found, values.to_numpy()[10:20], 1e-12)
+
+
+def test_true_and_false_in_a_csv_file_choose_samples(tmp_path):
+    values, passed = table(), np.arange(60) % 3 > 0
+    values.assign(passed=passed).to_csv(tmp_path / "table.csv", index=False)
+    found = spca.covariance(tmp_path / "table.csv", samples="passed")
+    assert_covariance(found, values.to_numpy()[passed], 1e-12)
+
+
+@pytest.mark.parametrize("term", ["season", "trend"])
+def test_a_column_is_not_passed_over_for_the_dates(term):
+    values = table().assign(**{term: np.arange(60) % 2, "date": pd.date_range("2001", periods=60)})
+    with pytest.raises(InputError, match="the label of that name or the dates"):
+        spca.covariance(values, regress_out=term)
+
+
+def test_a_trend_in_dates_is_not_applied_to_numbers():
+    dated = climate()
+    counted = dated.assign_coords(time=np.arange(240) * 30.0)
+    for first, later in ((dated, counted), (counted, dated)):
+        with pytest.raises(InputError, match="'trend' was fitted on"):
+            spca.transform(spca.fit(first, regress_out="trend", **SMALL), later)
+
+
+def test_a_month_in_which_a_cell_has_no_values_gets_its_mean():
+    data = climate()
+    data[data.time.dt.month == 7, 0, 0] = np.nan
+    cell = spca.fit(data, regress_out="season", missing="mean", **SMALL).isel(lat=0, lon=0)
+    assert float(cell.feature_mean) == pytest.approx(float(data[:, 0, 0].mean()), abs=1e-3)
+    assert float(cell.covariate_effect.sel(covariate="season=7")) == pytest.approx(0, abs=1e-3)
