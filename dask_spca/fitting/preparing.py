@@ -23,6 +23,7 @@ from dask_spca.table import Table
 
 T = TypeVar("T")
 
+_ROUNDING = 1e-13  # of a float64 mean
 _SUMMARY_BYTES = 40  # per column
 
 
@@ -99,9 +100,11 @@ class Prepared:
         counts, values = (0, -1) if table.steps.log else (-1, 0)
         bounds = None
         if self.clip:
-            reach = self.clip * np.sqrt(found.variance[values])
+            mean, deviation = found.mean[values], np.sqrt(found.variance[values])
+            # A feature that has not varied has no bounds, which would flatten later batches too.
+            reach = np.where(deviation > _ROUNDING * abs(mean), self.clip * deviation, np.inf)
             bounds = np.zeros((2, self.source.labels.size))
-            bounds[:, features] = found.mean[values] - reach, found.mean[values] + reach
+            bounds[:, features] = mean - reach, mean + reach
         if self.highly_variable:
             fewest = found.count.max() if self.missing == "drop_features" else 0
             usable = np.flatnonzero(found.count >= max(fewest, 2))

@@ -88,7 +88,7 @@ def open_source(
     mask = _selected(labels, found, options, like is None)
     table = Table(parts, dtype, None if mask is None or mask.all() else np.flatnonzero(mask))
     samples = Samples(sample_dims, table.samples.shape, lambda: found.coordinates(sample_dims))
-    if options.samples is not None:
+    if options.samples is not None and not for_scores:
         kept = samples.chosen(options.samples, may_be_absent=like is not None)
         table = table if kept.all() else replace(table, kept=kept)
     place = as_place(data)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -228,7 +228,12 @@ class Result:
         ]
         if lacking := [name for name in needed if name not in present]:
             raise InputError(f"The result lacks {listing(lacking)}. Keep all of its variables.")
-        return cls(result, Labels.of(result, "feature_mean", options["variables"]), options)
+        fitted = cls(result, Labels.of(result, "feature_mean", options["variables"]), options)
+        if not (names := fitted.covariates.names):
+            return fitted
+        if "covariate" not in result.dims or not np.isin(names, result["covariate"]).all():
+            raise InputError("The result lacks some of its covariates. Keep all of them.")
+        return replace(fitted, dataset=result.sel(covariate=names))  # it may have been sorted
 
     def flat(self, name: str) -> Floats:
         """A per-feature variable, with one last axis over all features."""

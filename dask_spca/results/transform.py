@@ -142,13 +142,14 @@ def _open_like(
     if "features" in options:
         raise InputError("The result fixes which features are used. Leave out features.")
     read = TransformOptions.given_to("transform", inherited | options)
-    terms = fitted.options.get("regress_out")
+    # The columns that these name stay labels, so `lognorm` does not add them to the totals.
+    naming: dict[str, Any] = {key: fitted.options.get(key) for key in ("samples", "regress_out")}
     opening = CovarianceOptions(
-        **vars(read.only(OpenOptions)), memory_limit=read.memory_limit, regress_out=terms
+        **vars(read.only(OpenOptions)), memory_limit=read.memory_limit, **naming
     )
     source, bounds = open_source(data, opening, fitted.labels, for_scores=True), fitted.bounds
     if bounds is not None:  # features that the fit lacks have no loading, so any bounds will do
-        bounds = np.nan_to_num(bounds[:, positions(source.labels, fitted.labels)])
+        bounds = np.where(np.isnan(bounds), 0, bounds)[:, positions(source.labels, fitted.labels)]
     table = with_steps(source.table, fitted.options.get("preprocess"), bounds)
     return replace(source, table=table), read
 

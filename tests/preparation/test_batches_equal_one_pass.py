@@ -70,3 +70,15 @@ def test_what_cannot_equal_one_pass_is_refused():
     daily = later.assign_coords(time=xr.date_range("2001", periods=140))
     with pytest.raises(InputError, match=r"as groups in one .* as harmonics"):
         spca.covariance(first, **options).merge(spca.covariance(daily, **options))
+
+
+@pytest.mark.parametrize("at_first", [0, 0.1, np.nan])
+def test_a_feature_that_varies_only_in_a_later_batch_is_not_clipped_flat(tmp_path, at_first):
+    values = np.random.default_rng(0).uniform(5, 6, (60, 3)).astype("float32")
+    values[:30, 0] = at_first
+    spca.covariance(values[:30], clip=10, missing="mean").save(tmp_path / "cov")
+    found = Covariance.load(tmp_path / "cov").update(values[30:])
+    assert_covariance(found, np.where(np.isnan(values), np.nanmean(values, axis=0), values), 1e-5)
+    result = spca.fit(found, n_components=1)
+    scores = spca.transform(result, values).values
+    np.testing.assert_allclose(scores.var(ddof=1), result.score_variance[0], 1e-4)

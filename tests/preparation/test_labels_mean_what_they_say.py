@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import assert_covariance, planted
-from raw_data import climate, residuals
+from raw_data import climate, lognorm, residuals, scores_of
 
 import dask_spca as spca
 from dask_spca import InputError
@@ -81,6 +81,7 @@ def test_true_and_false_in_a_csv_file_choose_samples(tmp_path):
     values.assign(passed=passed).to_csv(tmp_path / "table.csv", index=False)
     found = spca.covariance(tmp_path / "table.csv", samples="passed")
     assert_covariance(found, values.to_numpy()[passed], 1e-12)
+    assert_covariance(spca.covariance(tmp_path / "table.csv"), np.c_[values, passed], 1e-12)
 
 
 @pytest.mark.parametrize("term", ["season", "trend"])
@@ -104,3 +105,22 @@ def test_a_month_in_which_a_cell_has_no_values_gets_its_mean():
     cell = spca.fit(data, regress_out="season", missing="mean", **SMALL).isel(lat=0, lon=0)
     assert float(cell.feature_mean) == pytest.approx(float(data[:, 0, 0].mean()), abs=1e-3)
     assert float(cell.covariate_effect.sel(covariate="season=7")) == pytest.approx(0, abs=1e-3)
+
+
+def test_a_column_that_chose_samples_is_not_counted_in_later_totals():
+    counts = table().abs()
+    with_age = counts.assign(age=np.arange(60) % 9 * 100.0)
+    result = spca.fit(with_age, preprocess="lognorm", samples={"age": slice(200, None)}, **SMALL)
+    logs = lognorm(counts)
+    expected = scores_of(result, logs - logs[with_age.age >= 200].mean(axis=0))
+    np.testing.assert_allclose(spca.transform(result, with_age), expected, atol=1e-10)
+
+
+def test_covariates_are_matched_by_name():
+    data = climate()
+    result = spca.fit(data, regress_out=["season", "trend"], **SMALL)
+    np.testing.assert_array_equal(
+        spca.transform(result.sortby("covariate"), data), spca.transform(result, data)
+    )
+    with pytest.raises(InputError, match="lacks some of its covariates"):
+        spca.transform(result.sel(covariate="trend"), data)

@@ -18,6 +18,8 @@ Batch = tuple[Array, dict[int, Any]]  # the features' values, and Arrow's texts 
 COLUMN_BYTES = 40_000  # that parsing holds for each column, however few the rows
 _WHOLE_COLUMN_BYTES = 100_000 * THREADS  # the same, for thousands of rows on each thread
 _BATCH_CELLS = 2**20
+# DuckDB would move a plain cast into its parser, which then refuses the word True.
+_AS_NUMBER = "(CASE c{} WHEN true THEN 1 WHEN false THEN 0 END)::DOUBLE"
 _LINE_BYTES = 2**18
 _PIECE_CHARACTERS = 2**23, 2**26  # the least and the most
 
@@ -127,7 +129,7 @@ def _batches(wish: Wish, path: Path, skip: int, longest_line: int) -> Iterator[B
             max_line_size=longest,
             buffer_size=16 * longest,
         )
-        selected = [f"c{i}" + "::DOUBLE" * (types[i] == "BOOLEAN") for i in numbers]
+        selected = [(_AS_NUMBER if types[i] == "BOOLEAN" else "c{}").format(i) for i in numbers]
         selected += [f"coalesce(trim(c{i}), '')" for i in words]
         with connection() as database:
             rows = database.sql(f"SELECT {', '.join(selected)} FROM {source}")
