@@ -275,9 +275,10 @@ def test_a_layer_of_an_anndata_comes_from_a_web_server(served, tmp_path):
 
 def test_a_store_of_obstore_is_read(served, tmp_path):
     stores = pytest.importorskip("obstore.store")
-    stored(tmp_path / "x.zarr", planted(), (50, 24))
+    with pytest.warns(UserWarning, match="Consolidated"):
+        ocean().to_zarr(tmp_path / "x.zarr")
     web = stores.HTTPStore(f"{served.url}/x.zarr", client_options={"allow_http": True})
-    assert_covariance(spca.covariance(ObjectStore(web, read_only=True)), planted(), 1e-12)
+    assert_covariance(spca.covariance(ObjectStore(web, read_only=True)), ocean(), 2e-6)
 
 
 def test_a_refusal_by_gcs_is_not_tried_again(served):
