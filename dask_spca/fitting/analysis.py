@@ -19,6 +19,7 @@ from dask_spca.solver import (
     Operator,
     plus_outer,
     solve_beside_pca,
+    solve_path,
 )
 
 _DEFAULT_FILL = DEFAULT_FILLS["float64"]
@@ -36,6 +37,7 @@ class Request:
     weights: Floats  # the user's, for every feature
     fits: Sequence[SolverOptions]
     samples_known: bool = True  # not for a given matrix
+    beside_pca: bool = True  # a half needs no eigenvalues to compare with
 
 
 @dataclass(frozen=True)
@@ -158,7 +160,10 @@ def solve_exactly(
         operator = plus_outer(operator, features.uncentred)
     eps, known = float(np.finfo(precision).eps), request.samples_known
     n_samples = features.n_samples if known else np.inf
-    fits, eigenvalues = solve_beside_pca(operator, list(request.fits), eps, n_samples)
+    if request.beside_pca:
+        fits, eigenvalues = solve_beside_pca(operator, list(request.fits), eps, n_samples)
+    else:
+        fits, eigenvalues = solve_path(operator, list(request.fits), eps, n_samples), np.zeros(0)
     products = [operator.product(fit.loadings) for fit in fits]
     return Solution(
         features,

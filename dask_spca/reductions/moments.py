@@ -15,6 +15,7 @@ from dask_spca.reductions.centring import (
     Missing,
     centred_pieces,
     require_complete,
+    row_pieces,
 )
 from dask_spca.reductions.covariates import Design, Effects
 from dask_spca.reductions.means import Means
@@ -22,6 +23,7 @@ from dask_spca.reductions.products import PANEL, add_gram, add_product, mirror
 from dask_spca.reductions.reduction import Block, Memory, Reduction, Sizes, covariate_bytes
 
 _DEFERRED_PIECES = 128
+_CACHED_CELLS = 2**16
 
 
 @dataclass(frozen=True)
@@ -206,8 +208,10 @@ def merge_all(parts: Sequence[Moments], missing: Missing) -> Moments:
     if any(len(part.gappy) or not np.array_equal(part.columns, first.columns) for part in parts):
         return reduce(partial(merge_moments, missing=missing), parts[1:], first.copy())
     scatter, means, terms = first.scatter.copy(), first.means, []
+    for rows, total in row_pieces(scatter, _CACHED_CELLS // max(len(scatter), 1)):
+        for part in parts[1:]:
+            total += part.scatter[rows]
     for part in parts[1:]:  # with one product for all the terms, not one for each
-        scatter += part.scatter
         terms.append(_between(means, part.means, first.columns))
         means = means.merge(part.means)
     require_complete(means, missing)

@@ -1,13 +1,16 @@
 """Fits the halves in the way that was planned. Each learns from its own samples alone."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import call
 from typing import Any, TypeVar
 
 import numpy as np
 
 from dask_spca._util.arrays import Floats
+from dask_spca._util.machine import blas_threads
 from dask_spca._util.scratch import Scratch
 from dask_spca.errors import InputError
 from dask_spca.fitting.analysis import Request, Solution, solve_moments
@@ -70,7 +73,8 @@ class _Fits:
             return solve_moments(request, moments, table.dtype.name, 1)
 
         whole = replace(solved(self.request, tuple(range(len(folds)))), multiply=None)
-        return self._with_evidence(whole, solved, _in_turn, 2)
+        with blas_threads(1), ThreadPoolExecutor(min(2, self.runner.resources.threads)) as pool:
+            return self._with_evidence(whole, solved, lambda c: list(pool.map(call, c)), 2)
 
     def in_memory(self, whole: Solution, halves: Halves, method: Method) -> Solution:
         assert halves.each is not None
@@ -116,7 +120,8 @@ class _Fits:
         weights = np.zeros(len(self.request.weights))
         weights[in_use] = self.request.weights[in_use]
         fits = [replace(one, certify=False) for one in self.request.fits]
-        solve = partial(_explained, solved, replace(self.request, weights=weights, fits=fits))
+        request = replace(self.request, weights=weights, fits=fits, beside_pca=False)
+        solve = partial(_explained, solved, request)
         halves = [half for pair in self.splits.pairs for half in pair]
         for start in range(0, len(halves), most):
             for split in _measured(solve, halves[start : start + most], each):
@@ -158,4 +163,4 @@ def _explained(
 
 
 def _in_turn(calls: Sequence[Callable[[], T]]) -> list[T]:
-    return [call() for call in calls]
+    return list(map(call, calls))

@@ -47,7 +47,7 @@ def _from_folds(
         task_bytes=one.task_bytes + (met + 1) * min(one.task_bytes, _FOLD_BUFFERS),
         shared_bytes=one.shared_bytes + (len(folds) - met) * one.result_bytes,
     )
-    solving = one.shared_bytes + (len(folds) + 3) * one.result_bytes + one.task_bytes
+    solving = one.shared_bytes + (len(folds) + 3) * one.result_bytes + 2 * one.task_bytes
     schedule = schedule_pass(table, resources, demand, "rows", work.durable)
     if schedule is None or solving > resources.room:
         return None
