@@ -151,7 +151,19 @@ def _open_like(
     if bounds is not None:  # features that the fit lacks have no loading, so any bounds will do
         bounds = np.where(np.isnan(bounds), 0, bounds)[:, positions(source.labels, fitted.labels)]
     table = with_steps(source.table, fitted.options.get("preprocess"), bounds)
+    if table.needs_whole_rows:
+        _require_most_features(fitted.labels, source.labels)
     return replace(source, table=table), read
+
+
+def _require_most_features(fitted: Labels, given: Labels) -> None:
+    """Annotations of one genome differ by a few genes. A subset would have other totals."""
+    if (lacking := np.count_nonzero(positions(fitted, given) < 0)) > fitted.size / 10:
+        raise InputError(
+            f"The data lacks {lacking:,} of the {fitted.size:,} features over which "
+            "preprocess='lognorm' took each sample's total, so its scores would be on another "
+            "scale. Pass all of them, with zeros for any that were never counted."
+        )
 
 
 @dataclass(frozen=True)

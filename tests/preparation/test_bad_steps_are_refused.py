@@ -80,3 +80,10 @@ def test_scores_need_effects_that_the_fit_saw():
     result = spca.fit(daily, regress_out="season", samples={"time.season": "DJF"}, n_nonzero=4)
     with pytest.raises(InputError, match="never saw month=3"):
         spca.transform(result, daily)
+
+
+def test_a_subset_of_genes_has_other_totals():
+    adata = cells()
+    result = spca.fit(adata, preprocess="lognorm", highly_variable=40, n_nonzero=4)
+    with pytest.raises(InputError, match="lacks 80 of the 120 features"):
+        spca.transform(result, adata[:, result.feature_mean.notnull().values])
