@@ -54,11 +54,14 @@ class Objective(ABC):
         limited.whole = replace(self.whole, free=self.whole.free & features)
         return limited
 
-    def finished(self, loadings: Floats, statuses: list[Status]) -> Components:
+    def cleaned(self, loadings: Floats) -> Floats:
+        """Without the loadings that are only rounding."""
         variances = adjusted_variance(self.operator, loadings)
-        loadings = without_rounding(loadings, self.operator.diagonal, variances)
+        return without_rounding(loadings, self.operator.diagonal, variances)
+
+    def finished(self, loadings: Floats, statuses: list[Status]) -> Components:
         return Components(
-            oriented(loadings, self.settings.tie).T,
+            oriented(self.cleaned(loadings), self.settings.tie).T,
             np.array([status.converged for status in statuses]),
             np.array([status.n_iter for status in statuses], dtype=np.intp),
         )

@@ -173,3 +173,13 @@ def test_a_panel_of_duplicates_is_not_chosen(objective):
     matrix = np.diag(np.geomspace(100, 1, 20))[np.ix_(twice, twice)]
     found = loadings_of(matrix, objective=objective, n_components=3, max_features=3)
     assert sorted(supports(found)) == [[0], [1], [2]]
+
+
+@pytest.mark.parametrize("options", [{"n_nonzero": 2}, {"max_features": 2}], ids=str)
+def test_a_predictor_counts_whatever_its_units(options):
+    rng = np.random.default_rng(0)
+    first, second = rng.standard_normal((2, 300, 1))
+    values = np.hstack([1e-9 * first, second, first + second + rng.standard_normal((300, 20))])
+    matrix = values.T @ values
+    found = loadings_of(matrix, objective="reconstruction", n_components=1, **options)
+    assert supports(found) == [[0, 1]]

@@ -42,3 +42,8 @@ def test_a_feature_of_large_variance_does_not_hide_a_pattern():
     matrix[20, 20] = 1000
     assert supports(loadings_of(matrix, n_components=1, n_nonzero="auto")) == [[*range(6)]]
     assert supports(loadings_of(np.diag([1.0, 3, 2]), n_nonzero="auto")) == [[1], [2]]
+
+
+def test_features_that_only_oppose_share_nothing_without_signs():
+    matrix = 1.3 * np.eye(3) - 0.3
+    assert supports(loadings_of(matrix, n_nonzero="auto", nonnegative=True)) == [[0], [1]]

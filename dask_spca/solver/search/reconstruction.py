@@ -15,7 +15,7 @@ from dask_spca.solver.search.adjusted import AdjustedVariance
 from dask_spca.solver.search.starts import random_supports
 from dask_spca.solver.search.subsets import Subset, Subsets
 from dask_spca.solver.selection import first_largest, largest, oriented, ranking, unit
-from dask_spca.solver.settings import ROUGH_TIE, TINY, Settings, Status
+from dask_spca.solver.settings import FLOAT64_SLACK, ROUGH_TIE, TINY, Settings, Status
 from dask_spca.solver.variance import adjusted_variance, reconstructed_variance
 
 
@@ -26,6 +26,11 @@ class Reconstruction(Objective):
 
     def added(self, loadings: Floats) -> Floats:
         return reconstructed_variance(loadings, self.operator.apply(loadings))
+
+    def cleaned(self, loadings: Floats) -> Floats:
+        """A regression weight can be tiny and still matter, if its feature's variance is large."""
+        parts = np.abs(loadings) * np.sqrt(self.operator.diagonal)
+        return unit(loadings * (parts > FLOAT64_SLACK * parts.max(axis=1, keepdims=True)))
 
     def solve(self, options: SolverOptions, warm: Floats | None, effort: float) -> Components:
         settings = self.settings.relaxed(tuning.SWEEP_TOL, effort)
@@ -152,7 +157,7 @@ def _best_columns(search: Subsets, factor: Floats, count: int) -> Index:
     """The features that reconstruct most alone: at least one."""
     left = np.maximum(search.operator.diagonal, 0) + search.ridge
     shared = np.vecdot(factor, factor) @ factor**2
-    expected = (shared / left + left) * search.usable
+    expected = shared / np.where(search.usable, left, np.inf) + left * search.usable
     listed = np.flatnonzero(largest(expected, tuning.SHORTLIST, ROUGH_TIE))
     rows = search.operator.rows(listed)
     order = ranking(left[listed] / (np.vecdot(rows, rows) + TINY), search.settings.tie)

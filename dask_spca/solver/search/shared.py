@@ -64,7 +64,8 @@ class _Sizing:
         supports = [math.lgamma(p + 1) - math.lgamma(s + 1) - math.lgamma(p - s + 1) for s in sizes]
         excess = shared / np.maximum(f**2 @ self.operator.diagonal, shared / p)
         chance = 2 * (np.hypot(supports, sizes) + 1) / self.settings.n_samples
-        return np.asarray((excess > self.settings.tie) & (excess - np.log1p(excess) >= chance))
+        shares = (sizes > 1) & (excess > self.settings.tie)
+        return np.asarray(shares & (excess - np.log1p(excess) >= chance))
 
     def race(self, now: Iterates) -> tuple[Iterates, Status]:
         """Step all rows, dropping the worse ones. The last is tried a little larger and smaller."""
@@ -101,7 +102,8 @@ class _Sizing:
             total = squares.cumsum(axis=1) + TINY
             shared = total - (squares**2).cumsum(axis=1) / total
             sizes = (shared / np.cbrt(np.arange(1, mu.shape[1] + 1))).argmax(axis=1) + 1
-        return self.evaluate(unit(mu * largest(strength, sizes, settings.tie)))
+        f = unit(mu * largest(strength, sizes, settings.tie))
+        return self.evaluate(np.where(f.any(axis=1, keepdims=True), f, now.f))
 
     def to_the_edge(self, f: Floats) -> Floats:
         """With the weaker members too, if they are few and the other features show only noise."""
