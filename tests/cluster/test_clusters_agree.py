@@ -169,7 +169,7 @@ def test_a_client_that_is_not_the_default_is_used_where_it_is_chosen(client, sto
 @pytest.mark.parametrize("route", ["covariance", "reduced by rows"])
 def test_a_worker_may_be_killed_mid_pass(route, client, cluster, stores, site):
     values, name, options = route_store(stores, route)
-    in_last_pass = 20 + N_CHUNKS * (route != "covariance")
+    in_last_pass = 20 + N_CHUNKS // 8 * (route != "covariance")  # after the scout
     with small_tasks():
         with held(site, in_last_pass, spca.fit, f"{site.url}/{name}", **options) as call:
             cluster.kill(
