@@ -20,7 +20,10 @@ SERIES = Costs((Route.BY_COLUMNS,), working_set=150)
 def fitted(tmp_path, values, costs, **options):
     """The result, the full route's, and how often the data was read."""
     chunks = (N_SAMPLES, 20) if costs is SERIES else (CHUNK, N_FEATURES)
-    store, options = CountingStore(stored(tmp_path, values, chunks, compressors=None)), FIT | options
+    store, options = (
+        CountingStore(stored(tmp_path, values, chunks, compressors=None)),
+        FIT | options,
+    )
     with dask.config.set(spca_costs=costs, num_workers=2):
         found = spca.fit(store, method="auto" if costs is TALL else "reduced", **options)
     return found, spca.fit(values, method="covariance", **options), store.reads

@@ -40,6 +40,8 @@ class Scout:
         runner, how, can_stop = self.runner, self.how, self.plan.fallback is not None
         first, second = halves(runner.table, runner.schedule.samples)
         seen = ByRows(runner, replace(how, n_probes=self._n_aimed), None, first)
+        if not np.isfinite(seen.squares).all():
+            return seen  # which is refused, by the name of the feature that overflows
         if can_stop and len(seen.in_use) < _NARROW * how.n_features:
             return None
         asked = self._questions(seen, seen.sketched(self._scale(seen)[seen.in_use]))
@@ -47,6 +49,8 @@ class Scout:
         if second:
             seen = ByRows(runner, how, asked, second)
             del asked
+            if not np.isfinite(seen.squares).all():
+                return seen
             # Standardised, a feature counts in full however seldom it varies.
             rare = len(np.setxor1d(varying, seen.in_use[seen.size > 0], assume_unique=True))
             blind = self.request.scaling.standardize and rare > _RARE * len(seen.in_use)
@@ -57,6 +61,8 @@ class Scout:
             return None
         assumed, seen = self._scale(seen), ByRows(runner, how, asked)
         del asked
+        if not np.isfinite(seen.squares).all():
+            return seen
         if blind or not seen.exact or self._misjudged(assumed, seen):
             if can_stop:
                 return None

@@ -1,5 +1,6 @@
 """The time and the memory that each route's passes need, besides their blocks."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,7 +21,7 @@ from dask_spca.reductions.sketch import ColumnSketchPass
 from dask_spca.reductions.survey import SurveyPass
 from dask_spca.table import Table
 
-_NUMBA_BYTES = 15 * 10**7  # once it is loaded, and has compiled
+_NUMBA_BYTES = {False: 150 * 10**6, True: 65 * 10**6}  # by whether it is imported already
 _GUESSED_SIZE = 20
 _CLEAR_PROBES = 24  # of a survey after a scout that has no doubts
 _ROW_BYTES = 48  # a block's row numbers and pointers, and their copies
@@ -87,7 +88,7 @@ def _gram_seconds(table: Table, costs: Costs, width: int) -> float:
 
 def _numba_bytes(table: Table, width: int) -> int:
     pairs = table.n_rows * (width * (density(table) or 0)) ** 2
-    return _NUMBA_BYTES * ("numba" in gram_cost(pairs, 0))
+    return _NUMBA_BYTES["numba" in sys.modules] * ("numba" in gram_cost(pairs, 0))
 
 
 def _piece_bytes(work: Workload) -> float:
@@ -172,6 +173,8 @@ def reduced_demand(
         + 24.0 * subset**2
     )
     model += _numba_bytes(table, width)
+    # On noise, a share of the variance takes supports that span much of the table.
+    model += 80 * width * sum(one.count for one in work.fits if one.by_variance)
     sizes = _sizes(work, width, probes, measured, subset, whole and whole + _CLEAR_PROBES)
     if route == Route.BY_COLUMNS:
         total, task, shared = _memory([ColumnSketchPass, ColumnProbePass], sizes)

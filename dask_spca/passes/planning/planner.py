@@ -38,12 +38,12 @@ logger = logging.getLogger("dask_spca")
 _STREAMED: dict[Route, Cut] = {Route.BY_ROWS: "rows", Route.BY_COLUMNS: "columns"}
 _SEARCH_BYTES, _SEARCHED = 6000, (4_000, 20_000)  # per feature that the solver searches at once
 _LARGEST_PEEK = 2**26  # cells decoded to see one sample
-_MOST_GATHERED = 1  # working sets; larger supports are left to the model
 _DRIVER_SECONDS = 0.5  # to solve between the passes
-_NEAR = 2  # times the reduced route, when that has doubts to settle
-_WORTH_NO_DOUBT = 6  # seconds
+_NEAR = 1.6  # times the reduced route, when that has doubts to settle
+_WORTH_NO_DOUBT = 8  # seconds
 _LARGEST_EXACT_RANK = 640  # beyond it, a model of the data is quicker to solve on
 _LARGEST_EXACT_FACTOR = 2**25  # cells
+_LARGEST_QUICK_KEPT = 2**28  # bytes
 _LARGEST_KEPT_FROM_CLUSTER = 2**26  # bytes
 
 
@@ -114,7 +114,7 @@ def _better(work: Workload, resources: Resources, full: Plan, reduced: Plan) -> 
         reduced = replace(scouted, fallback=full.schedule)
     elif full.seconds < max(1.15 * reduced.seconds, 0.02):
         return exact
-    elif checked and full.seconds < _NEAR * reduced.seconds + _WORTH_NO_DOUBT:
+    elif checked and full.seconds < _WORTH_NO_DOUBT:
         if not work.checkable:
             return exact
         beside = _plan_full(*_loaded(work, resources, reduced.kept_bytes)) if reduced.keep else full
@@ -179,7 +179,12 @@ def _plan(route: Route, table: Table, schedule: Schedule, seconds: float) -> Pla
 
 
 def _plan_reduced(work: Workload, resources: Resources) -> Plan | None:
-    return _plan_kept(work, resources) or _plan_streamed(work, resources)
+    kept, table = _plan_kept(work, resources), work.table
+    quick = all(storage.quick for storage in table.storages)
+    if kept and not (quick and stored_bytes(table) > _LARGEST_QUICK_KEPT):
+        return kept
+    streamed = _plan_streamed(work, resources)
+    return streamed if streamed and (not kept or streamed.schedule.rereads == 1) else kept
 
 
 def _plan_streamed(work: Workload, resources: Resources) -> Plan | None:
@@ -192,7 +197,7 @@ def _plan_streamed(work: Workload, resources: Resources) -> Plan | None:
         # Its covariance may cost as much as a pass's products with the probes.
         affordable = max(costs.working_set // 2, math.isqrt(4 * probes * table.n_columns))
         subset = min(costs.working_set, affordable) * min(choice, 64) // 64
-        if roomy and work.support <= _MOST_GATHERED * costs.working_set:
+        if roomy and work.support <= costs.working_set:  # larger ones are left to the model
             subset = max(subset, int(2.5 * work.support))
         subset, whole = min(subset, table.n_columns), 0
         if route == Route.BY_COLUMNS:
