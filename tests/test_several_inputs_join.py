@@ -57,6 +57,13 @@ def test_cells_are_matched_by_gene(kinds, method, tmp_path):
     assert scores["sample"].values[30] == "cell30"
 
 
+@pytest.mark.parametrize("method", ["auto", "reduced"])
+def test_the_file_selects_cells(method, tmp_path):
+    pattern = saved(batches(csr_matrix, csr_matrix, csr_matrix), tmp_path)
+    result = spca.fit(pattern, samples={"file": ["donor1.h5ad"]}, method=method, **FIT)
+    assert_exact(result, COUNTS[30:60])
+
+
 def test_chunks_of_scattered_genes():
     parts = batches(*[lambda values: da.from_array(values, (7, 5))] * 3)
     result = spca.fit(dict(zip("abc", parts, strict=True)), features="even", **FIT)

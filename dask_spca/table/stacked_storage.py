@@ -65,8 +65,9 @@ class StackedStorage(Storage):
         before = marks.copy()
         for first, matrix in zip(self._starts, self.matrices, strict=False):
             own = Entries.even(*matrix.grid.shape) if matrix.density is None else matrix.entries(0)
-            marks.append(first + own.marks)
-            before.append(before[-1][-1] + own.before)
+            if matrix.grid.shape[0]:  # marks have to rise, so none is listed twice
+                marks.append(first + own.marks[1:])
+                before.append(before[-1][-1] + own.before[1:])
         return Entries(np.concatenate(marks), np.concatenate(before))
 
     def entries(self, axis: int) -> Entries:
