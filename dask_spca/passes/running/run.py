@@ -109,7 +109,7 @@ class Runner:
             bar.close()
             if saved:
                 saved.close()
-        if self.version:
+        if self.version and not boxes:  # no figure comes from a scout
             self.version.require_same(self.table)
         return reduction.finish(cast(T, total))
 
