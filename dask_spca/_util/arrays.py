@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Floats = NDArray[np.floating[Any]]
-Index = NDArray[np.intp]
-Mask = NDArray[np.bool_]
+type Array = NDArray[Any]
+type Floats = NDArray[np.floating[Any]]
+type Index = NDArray[np.intp]
+type Mask = NDArray[np.bool_]
 
 # A NumPy matrix or a SciPy CSR array, samples by features.
-Matrix = Any
+type Matrix = Any
 
 
 def is_real(dtype: Any) -> bool:

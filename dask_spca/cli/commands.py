@@ -36,7 +36,7 @@ from dask_spca.results.tables import write_loadings
 from dask_spca.results.transform import transform
 from dask_spca.streaming.covariance import Covariance
 
-Arguments = dict[str, Any]
+type Arguments = dict[str, Any]
 
 _PICTURES = ("summary", "scree", "variance", "reproducibility", "path")  # or a variable to draw
 

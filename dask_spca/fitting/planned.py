@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from dask_spca._util.files import require_apart
 from dask_spca._util.packing import digest
@@ -21,8 +21,6 @@ from dask_spca.passes.running.checkpoint import Checkpoint
 from dask_spca.passes.running.run import Runner
 from dask_spca.reductions import BadFeature, Moments
 from dask_spca.table.versions import Version, of_one_version
-
-T = TypeVar("T")
 
 
 def plan_for(
@@ -51,7 +49,7 @@ def plan_for(
     return replace(plan, summary=prepared.summary_plan(resources, durable))
 
 
-def read_planned(
+def read_planned[T](
     prepared: Prepared,
     options: CovarianceOptions,
     method: Method,

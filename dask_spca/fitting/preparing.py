@@ -1,7 +1,6 @@
 """Applies `preprocess`, `highly_variable`, `clip` and `regress_out` around a route's passes."""
 
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -20,8 +19,6 @@ from dask_spca.preparation.variability import most_variable
 from dask_spca.reductions import Missing, Reduction
 from dask_spca.reductions.covariates import CovariateSums, Design, Effects
 from dask_spca.table import Table
-
-T = TypeVar("T")
 
 _ROUNDING = 1e-13  # of a float64 mean
 _SUMMARY_BYTES = 40  # per column
@@ -147,7 +144,7 @@ def with_steps(table: Table, preprocess: str | None, bounds: Floats | None) -> T
     return table if bounds is None else PreparedTable.over(table, bounds=bounds)
 
 
-def _run(runner: Runner, stage: str, table: Table, plan: Plan, reduction: Reduction[T]) -> T:
+def _run[T](runner: Runner, stage: str, table: Table, plan: Plan, reduction: Reduction[T]) -> T:
     return for_stage(runner, stage, table, plan).run(reduction)
 
 

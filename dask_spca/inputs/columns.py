@@ -19,7 +19,7 @@ from dask_spca.labels.storable import Coordinates
 from dask_spca.table import Storage
 
 # The NumPy type that holds a column's numbers, DATES, or None if it has something else.
-ColumnType = np.dtype[Any] | None
+type ColumnType = np.dtype[Any] | None
 DATES = np.dtype("datetime64[ns]")
 
 

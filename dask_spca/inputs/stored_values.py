@@ -35,7 +35,7 @@ DEFAULT_FILLS = {
 }
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 
-Attributes = Mapping[str, Any]
+type Attributes = Mapping[str, Any]
 
 
 def decoding(field: Field, fill_value: Any, drops_nothing: bool = False) -> Decoding:

@@ -9,7 +9,7 @@ import xarray as xr
 
 from dask_spca._util.arrays import Array
 
-Axis = Literal["latitude", "longitude"]
+type Axis = Literal["latitude", "longitude"]
 ROTATED = 4  # the likeness of a rotated grid's own axis
 
 

@@ -14,7 +14,7 @@ from dask_spca.labels import dates
 from dask_spca.labels.samples import Samples
 from dask_spca.reductions.covariates import Design
 
-Kind = Literal["number", "years", "groups", "harmonics"]
+type Kind = Literal["number", "years", "groups", "harmonics"]
 
 MOST_COVARIATES = 2000
 _HARMONICS = np.arange(1, 5)

@@ -10,7 +10,7 @@ import xarray as xr
 
 from dask_spca._util.arrays import Array
 
-Coordinates = dict[str, xr.Variable]
+type Coordinates = dict[str, xr.Variable]
 
 # These describe how an input was stored, or point to variables that results do not carry.
 _DROPPED = {

@@ -4,13 +4,9 @@ import difflib
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, ParamSpec, Protocol, Self, TypeVar, overload
+from typing import Any, Protocol, Self, overload
 
 from dask_spca.options.kinds import Kind
-
-P = ParamSpec("P")
-R = TypeVar("R", covariant=True)
-Group = TypeVar("Group", bound="Options")
 
 
 @dataclass(frozen=True)
@@ -51,34 +47,34 @@ class Options:
             raise TypeError(f"{caller}() has no option {name!r}. {remedy}")
         return cls(**options)
 
-    def only(self, group: type[Group]) -> Group:
+    def only[Group: Options](self, group: type[Group]) -> Group:
         return group(**{each.name: getattr(self, each.name) for each in group.declared()})
 
 
-class _OfData(Protocol[P, R]):
+class _OfData[**P, R](Protocol):
     def __call__(self, data: Any, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
-class _OfBudgets(Protocol[P, R]):
+class _OfBudgets[**P, R](Protocol):
     def __call__(self, data: Any, budgets: Any = None, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
-class _OfResult(Protocol[P, R]):
+class _OfResult[**P, R](Protocol):
     def __call__(self, result: Any, data: Any, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
-class _Decorator(Protocol[P]):
+class _Decorator[**P](Protocol):
     """Tells editors that a function's keywords, after its own arguments, are the options `P`."""
 
     @overload
-    def __call__(self, function: _OfResult[..., R]) -> _OfResult[P, R]: ...
+    def __call__[R](self, function: _OfResult[..., R]) -> _OfResult[P, R]: ...
     @overload
-    def __call__(self, function: _OfBudgets[..., R]) -> _OfBudgets[P, R]: ...
+    def __call__[R](self, function: _OfBudgets[..., R]) -> _OfBudgets[P, R]: ...
     @overload
-    def __call__(self, function: _OfData[..., R]) -> _OfData[P, R]: ...  # type: ignore[overload-cannot-match]
+    def __call__[R](self, function: _OfData[..., R]) -> _OfData[P, R]: ...  # type: ignore[overload-cannot-match]
 
 
-def takes(group: Callable[P, Options]) -> _Decorator[P]:
+def takes[**P](group: Callable[P, Options]) -> _Decorator[P]:
     """Spell out a function's `**options` in its signature, and in its docstring's `{options}`."""
     options = list(group.declared())  # type: ignore[attr-defined]
     keywords = [

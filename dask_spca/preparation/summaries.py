@@ -15,7 +15,7 @@ from dask_spca.reductions.centring import row_pieces
 from dask_spca.reductions.covariates import Design
 from dask_spca.table.storage import is_sparse
 
-View = Literal["same", "log1p", "expm1"]
+type View = Literal["same", "log1p", "expm1"]
 
 _PIECE_CELLS = 2**18  # stay in cache in float64
 _LARGEST_LOG = 40  # of any count that there could be

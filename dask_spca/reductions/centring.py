@@ -12,7 +12,7 @@ from dask_spca.reductions.covariates import CovariateSums, Design, split
 from dask_spca.reductions.means import Means
 from dask_spca.reductions.reduction import Block
 
-Missing = Literal["raise", "mean", "drop_features"]
+type Missing = Literal["raise", "mean", "drop_features"]
 
 # Beyond these magnitudes, sums of products overflow or underflow in float32.
 FLOAT32_RANGE = (1e-13, 1e15)

@@ -51,7 +51,7 @@ class Member:
     columns: Index | None = None  # if it wants fewer than the pass reads
 
 
-Totals = tuple[Any, ...]  # one for each member; None until it has seen a block
+type Totals = tuple[Any, ...]  # one for each member; None until it has seen a block
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 from dask_spca._util.arrays import Index, Matrix
 from dask_spca._util.packing import flattened, rebuilt
-
-Total = TypeVar("Total")
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ def covariate_bytes(sizes: Sizes) -> tuple[float, float]:
     return sums, 5 * sums + 48.0 * sizes.n_covariates * min(sizes.n_rows, 4096)
 
 
-class Reduction(ABC, Generic[Total]):
+class Reduction[Total](ABC):
     """A kind of pass. Each task folds its blocks, and the totals are merged in order."""
 
     state: ClassVar[type]  # of a total: a dataclass of arrays, which a checkpoint can hold

@@ -17,7 +17,7 @@ from dask_spca._util.text import listing
 from dask_spca.errors import InputError
 from dask_spca.results.export import top_features
 
-Columns = dict[str, Any]  # of Arrow arrays
+type Columns = dict[str, Any]  # of Arrow arrays
 
 SUFFIXES = (".csv", ".tsv", ".parquet")
 _SLAB_BYTES = 2**26

@@ -19,7 +19,7 @@ from dask_spca.table.grid import Box, overlap, within
 from dask_spca.table.remote import IN_FLIGHT, fetch
 from dask_spca.table.zarr_storage import ZarrStorage
 
-Chunk = tuple[int, ...]
+type Chunk = tuple[int, ...]
 
 _BROKEN_MATRIX = "so the sparse matrix is broken. Write or copy the store again."
 

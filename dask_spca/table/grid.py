@@ -11,7 +11,7 @@ import numpy as np
 
 from dask_spca._util.arrays import Index
 
-Box = tuple[slice, ...]
+type Box = tuple[slice, ...]
 
 
 def box_shape(box: Box) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ import re
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import parse_qsl
 from weakref import WeakValueDictionary
 
@@ -17,8 +17,6 @@ from zarr.core.sync import sync
 from zarr.storage import FsspecStore, ObjectStore, StorePath, WrapperStore
 
 from dask_spca.errors import InputError
-
-T = TypeVar("T")
 
 ATTEMPTS, FIRST_CONTACT_ATTEMPTS = 11, 5
 FIRST_DELAY = 0.05  # seconds; it doubles each time
@@ -190,7 +188,7 @@ class RetryingStore(WrapperStore[Any]):
                 return sorted({path.partition("/")[0] for path in inside} - {*_METADATA})
         return []
 
-    async def retried(self, key: str, request: Callable[[], Awaitable[T]]) -> T:
+    async def retried[T](self, key: str, request: Callable[[], Awaitable[T]]) -> T:
         system = getattr(self._store, "fs", None)
         if system is not None:
             _CONNECTED[id(system)] = system

@@ -16,7 +16,7 @@ from dask_spca.table.entries import PIECE, Entries
 from dask_spca.table.grid import Box, Grid, within
 from dask_spca.table.stamps import NO_STAMPS, Stamps, stamps_of_files
 
-Graph = Mapping[Key, Any]
+type Graph = Mapping[Key, Any]
 
 REQUEST_BYTES = 2**25  # of chunks being decoded at a time by one task, unless they are larger
 

@@ -70,7 +70,7 @@ class Band:
         return sum(math.prod(box_shape(tile.box)) for tile in self.tiles)
 
 
-Region = tuple[Box, Band]
+type Region = tuple[Box, Band]
 
 
 @dataclass(frozen=True)

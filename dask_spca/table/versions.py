@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from dask_spca.table.table import Part, Table
 
 logger = logging.getLogger("dask_spca")
 
-T = TypeVar("T")
 
 _CELLS_AT_ONCE = 2**21
 _CHEAP_BYTES, _CHEAP_SHARE = 2**27, 0.1  # either makes reading the rest once more affordable
@@ -88,7 +87,7 @@ class _RestWritten(Exception):
     """Stamps cannot tell an append from a revision, and the rest's values were not noted."""
 
 
-def of_one_version(
+def of_one_version[T](
     table: Table, read: Callable[[Version], T], durable: bool, version: Version | None = None
 ) -> T:
     """What `read` returns. It is given a version, and calls `require_same` after each pass."""

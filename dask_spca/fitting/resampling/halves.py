@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import call
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -31,10 +31,8 @@ from dask_spca.reductions.folds import Member, SharedPass
 from dask_spca.reductions.moments import merge_all
 from dask_spca.table import InMemory, Table
 
-T = TypeVar("T")
-
 # Calls each of some functions, in turn or side by side.
-Each = Callable[[Sequence[Callable[[], Any]]], list[Any]]
+type Each = Callable[[Sequence[Callable[[], Any]]], list[Any]]
 
 
 def solve_resampled(
@@ -162,5 +160,5 @@ def _explained(
         raise InputError(f"resamples cannot fit one half of the samples. {error}") from None
 
 
-def _in_turn(calls: Sequence[Callable[[], T]]) -> list[T]:
+def _in_turn[T](calls: Sequence[Callable[[], T]]) -> list[T]:
     return list(map(call, calls))

@@ -12,7 +12,7 @@ from dask_spca.inputs import Source
 from dask_spca.options import FitOptions
 from dask_spca.reductions.folds import Folds
 
-Half = tuple[int, ...]  # its folds
+type Half = tuple[int, ...]  # its folds
 
 MOST_FOLDS = 12
 FEWEST_FOLDS = 4

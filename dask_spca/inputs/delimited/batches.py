@@ -13,7 +13,7 @@ from dask_spca.errors import InputError
 from dask_spca.inputs.delimited.layout import MISSING, Layout
 from dask_spca.inputs.delimited.text_file import THREADS, call, connection, option
 
-Batch = tuple[Array, dict[int, Any]]  # the features' values, and Arrow's texts by position
+type Batch = tuple[Array, dict[int, Any]]  # the features' values, and Arrow's texts by position
 
 COLUMN_BYTES = 40_000  # that parsing holds for each column, however few the rows
 _WHOLE_COLUMN_BYTES = 100_000 * THREADS  # the same, for thousands of rows on each thread

@@ -15,8 +15,8 @@ from typing import Literal
 from dask_spca.inputs.delimited.text_file import TextFile, call, connection, option
 from dask_spca.inputs.text_labels import date_formats
 
-Kind = Literal["number", "truth", "date", "text", "nothing"]
-Row = list[str]
+type Kind = Literal["number", "truth", "date", "text", "nothing"]
+type Row = list[str]
 
 MISSING = ["", " ", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None"]
 _HEAD_LINES, _HEAD_CHARACTERS = (12, 200), 2**17  # the least and most lines, and their length

@@ -11,7 +11,7 @@ from dask_spca.passes.planning.resources import Resources
 from dask_spca.table import Grid, Table
 
 # Tiles are blocks of rows, which are cut into bands where a row of chunks is large.
-Cut = Literal["rows", "columns", "tiles"]
+type Cut = Literal["rows", "columns", "tiles"]
 
 _REMOTE_BLOCKS = 4  # times larger, so that many requests are in flight
 _TASK_BYTES = 2**32  # the most that a retry repeats, unless merging would cost too much

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle, pairwise
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
@@ -32,8 +32,6 @@ from dask_spca.table import Band, Grid, Region, Table
 from dask_spca.table.grid import Box
 from dask_spca.table.storage import Graph
 from dask_spca.table.versions import Version
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ class Runner:
     version: Version | None = None  # which every pass must have read
     scouted: int = 0  # those of `count` that were scouts
 
-    def run(
+    def run[T](
         self, reduction: Reduction[T], columns: Index | None = None, boxes: Sequence[Box] = ()
     ) -> T:
         """One pass over the given columns, or all. A scout reads only some `boxes` of samples."""
@@ -153,7 +151,7 @@ def _carry_on() -> None:
     pass
 
 
-def _fold(
+def _fold[T](
     after_block: Callable[[], None],
     threads: int,
     reduction: Reduction[T],

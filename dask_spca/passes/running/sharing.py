@@ -5,7 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from queue import SimpleQueue
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from dask_spca.passes.running.run import Runner
 from dask_spca.reductions import Reduction
 from dask_spca.reductions.folds import Folds, Member, SharedPass
 from dask_spca.table import Box
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class Sharing:
         own = replace(table, kept=kept)
         return _Waiting(own, schedule, self.runner.resources, sharing=self, folds=folds)
 
-    def map(self, calls: Sequence[Callable[[], T]]) -> list[T]:
+    def map[T](self, calls: Sequence[Callable[[], T]]) -> list[T]:
         with ThreadPoolExecutor(len(calls)) as pool:
             try:
                 ends = [pool.submit(call) for call in calls]
@@ -88,7 +86,7 @@ class _Waiting(Runner):
     sharing: Sharing
     folds: tuple[int, ...]
 
-    def run(
+    def run[T](
         self, reduction: Reduction[T], columns: Index | None = None, boxes: Sequence[Box] = ()
     ) -> T:
         self.count += 1

@@ -8,7 +8,7 @@ import xarray as xr
 from dask_spca._util.arrays import Floats, Index, Mask
 from dask_spca.results.plot.views import box_around, edges
 
-Extent = tuple[float, float, float, float]  # west, east, south, north
+type Extent = tuple[float, float, float, float]  # west, east, south, north
 
 _MOST_DOTS = 2000
 _PIXELS = 400_000

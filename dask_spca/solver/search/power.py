@@ -68,7 +68,7 @@ class Target(NamedTuple):
         return size * largest(size, counts, tie)
 
 
-Rule = Count | Penalty | Target
+type Rule = Count | Penalty | Target
 
 
 def _running_squares(sizes: Floats) -> Floats:
