@@ -1,7 +1,7 @@
-# Each target sets up what it needs in .venv. Choose the interpreter with PYTHON=python3.13.
-PYTHON ?= python3
+# Each target sets up what it needs in .venv. The interpreter is that of .python-version, unless
+# you name another, as in PYTHON=python3.15.
 VENV ?= .venv
-export PYTHON VENV
+export VENV
 
 .PHONY: demo test lint benchmark
 
