@@ -17,6 +17,7 @@ from dask_spca.inputs.contents import Contents, Field, Wanted
 from dask_spca.inputs.from_arrays import any_array
 from dask_spca.inputs.netcdf_files import require_whole
 from dask_spca.inputs.own_grids import side_by_side
+from dask_spca.labels.storable import Variable
 from dask_spca.options import ReadOptions
 from dask_spca.table import InMemory
 from dask_spca.table.file_storage import file_fingerprint, naming_damage
@@ -95,7 +96,7 @@ def _made_lazy(
     return Field(fields[0].storage, name, attrs=attrs, causes=tuple(dict.fromkeys(causes)))
 
 
-def _described(name: str, variable: xr.Variable, path: Path) -> Field:
+def _described(name: str, variable: Variable, path: Path) -> Field:
     """A field with the variable's type, and none of its values."""
     empty = InMemory(np.empty(0, variable.dtype))
     return from_xarray.as_stored(Field(empty, name, attrs=variable.attrs), variable, path)

@@ -18,7 +18,7 @@ from dask_spca.inputs.contents import Contents, Field, Wanted
 from dask_spca.inputs.from_arrays import any_array
 from dask_spca.inputs.netcdf_files import plain_hdf5_fill, require_whole
 from dask_spca.inputs.stored_values import MASKS, PACKING, RANGES, decoding
-from dask_spca.labels.storable import Coordinates
+from dask_spca.labels.storable import Coordinates, Variable
 from dask_spca.table import Decoding, Grid, InMemory
 from dask_spca.table.file_storage import naming_damage
 
@@ -61,11 +61,11 @@ def labelled(fields: list[Field], data: xr.DataArray | xr.Dataset) -> Contents:
     return Contents(fields, coordinates, times)
 
 
-def is_time(variable: xr.Variable) -> bool:
+def is_time(variable: Variable) -> bool:
     return cf.is_time(variable.attrs, variable.dtype) or calendar_of(variable) is not None
 
 
-def calendar_of(variable: xr.Variable) -> str | None:
+def calendar_of(variable: Variable) -> str | None:
     """That of cftime's dates, which NumPy holds as objects."""
     first = variable.values.flat[0] if variable.dtype == object and variable.size else None
     return getattr(first, "calendar", None)
@@ -100,7 +100,7 @@ def _field(name: str | None, array: xr.DataArray) -> Field:
     return as_stored(field, variable, source)
 
 
-def as_stored(field: Field, variable: xr.Variable, source: Path) -> Field:
+def as_stored(field: Field, variable: Variable, source: Path) -> Field:
     """A field of values that xarray has at most decoded, with what it did to them."""
     encoding = variable.encoding
     applied = {key: encoding[key] for key in (*MASKS, *PACKING) if encoding.get(key) is not None}
@@ -129,7 +129,7 @@ def as_stored(field: Field, variable: xr.Variable, source: Path) -> Field:
 
 
 def _by_file(
-    variable: xr.Variable, applied: Mapping[str, Any], attrs: Mapping[str, Any]
+    variable: Variable, applied: Mapping[str, Any], attrs: Mapping[str, Any]
 ) -> tuple[Mapping[str, Any], ...]:
     """Files that xarray has joined show the first one's packing and range, but have their own."""
     ranges = {key: attrs[key] for key in RANGES if key in attrs}
@@ -203,7 +203,7 @@ def _differs_from_file(
     return bool(2 * np.count_nonzero(np.nan_to_num(apart)) > np.count_nonzero(~np.isnan(apart)))
 
 
-def _without_leftovers(attrs: Mapping[str, Any], variable: xr.Variable) -> dict[str, Any]:
+def _without_leftovers(attrs: Mapping[str, Any], variable: Variable) -> dict[str, Any]:
     """Ranges and packing describe stored values, not what is computed from those.
 
     An array may also have been built by hand from stored values, so fill values still count, and
@@ -214,7 +214,7 @@ def _without_leftovers(attrs: Mapping[str, Any], variable: xr.Variable) -> dict[
     return {k: v for k, v in attrs.items() if k not in RANGES and (packed or k not in PACKING)}
 
 
-def _is_from_zarr_v2(variable: xr.Variable) -> bool:
+def _is_from_zarr_v2(variable: Variable) -> bool:
     return "compressors" in variable.encoding and "serializer" not in variable.encoding
 
 
@@ -223,7 +223,7 @@ def _has_zero_fill(attrs: Mapping[Any, Any]) -> bool:
 
 
 def lazily_read(
-    variable: xr.Variable, path: Path, name: Any = False, masking: Decoding | None = None
+    variable: Variable, path: Path, name: Any = False, masking: Decoding | None = None
 ) -> Any:
     """A variable that is still in its file, as a dask array whose chunks follow the stored ones."""
     import dask.array
@@ -233,7 +233,7 @@ def lazily_read(
     return dask.array.from_array(reader, _chunks(variable), name, asarray=False, meta=meta)
 
 
-def _chunks(variable: xr.Variable) -> tuple[Any, ...]:
+def _chunks(variable: Variable) -> tuple[Any, ...]:
     stored = variable.encoding.get("preferred_chunks") or {}
     sides = [stored.get(dim, 1) for dim in variable.dims]
     if not all(isinstance(side, int) for side in sides):

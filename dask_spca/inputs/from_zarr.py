@@ -20,7 +20,7 @@ from dask_spca._util.scratch import Scratch
 from dask_spca.errors import InputError
 from dask_spca.inputs import cf
 from dask_spca.inputs.contents import Contents, Field, Wanted
-from dask_spca.labels.storable import Coordinates
+from dask_spca.labels.storable import Coordinates, Variable
 from dask_spca.table.remote import describe, open_url
 from dask_spca.table.zarr_storage import ZarrStorage
 
@@ -135,7 +135,7 @@ def _attributes(array: zarr.Array[Any]) -> dict[str, Any]:
     return attrs
 
 
-def _variable(array: zarr.Array[Any]) -> xr.Variable:
+def _variable(array: zarr.Array[Any]) -> Variable:
     attrs = _attributes(array)
     attrs.pop("coordinates", None)
     if array.metadata.zarr_format == 2 and is_real(array.dtype) and array.fill_value:

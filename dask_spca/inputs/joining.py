@@ -16,6 +16,7 @@ from dask_spca.inputs.contents import Wanted
 from dask_spca.inputs.from_xarray import calendar_of, is_time
 from dask_spca.inputs.members import Members, members
 from dask_spca.labels.rounding import agree, comparable
+from dask_spca.labels.storable import Variable
 from dask_spca.labels.units import same_units
 
 _DURATIONS = ("seconds", "minutes", "hours", "days")
@@ -114,13 +115,13 @@ def _in_one_calendar(files: Mapping[Path, xr.Dataset]) -> list[xr.Dataset]:
     return parts
 
 
-def _reckoning(time: xr.Variable) -> str:
+def _reckoning(time: Variable) -> str:
     if time.dtype.kind in "iuf":
         return f"{time.attrs.get('units', 'numbers')} {time.attrs.get('calendar', '')}".strip()
     return f"the {'standard' if calendar_of(time) in _GREGORIAN else calendar_of(time)} calendar"
 
 
-def _as_cftime(time: xr.Variable) -> xr.Variable:
+def _as_cftime(time: Variable) -> Variable:
     numbers = xr.coders.CFDatetimeCoder().encode(time.to_base_variable())
     dates = cf.decoded(xr.Dataset({"dates": numbers}), use_cftime=True)["dates"].values
     same = [date.change_calendar("proleptic_gregorian") for date in dates.flat]
@@ -176,10 +177,10 @@ def _combined(parts: list[xr.Dataset]) -> tuple[xr.Dataset, list[xr.Dataset], li
 def _with_time_dimension(part: xr.Dataset, name: str) -> xr.Dataset:
     """One map as one sample. Its other times, such as a forecast's lead, go with it."""
 
-    def stepped(variable: xr.Variable) -> xr.Variable:
+    def stepped(variable: Variable) -> Variable:
         return xr.Variable((name, *variable.dims), variable.data[None], variable.attrs)
 
-    def is_step(variable: xr.Variable) -> bool:
+    def is_step(variable: Variable) -> bool:
         return is_time(variable) or str(variable.attrs.get("units")) in _DURATIONS
 
     coords = {

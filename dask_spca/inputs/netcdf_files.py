@@ -4,11 +4,10 @@ import math
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import xarray as xr
-
 from dask_spca._util.extras import require
 from dask_spca.errors import InputError
 from dask_spca.inputs.from_arrays import hdf5_fill
+from dask_spca.labels.storable import Variable
 
 _TYPE_BYTES = dict(enumerate((1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8), 1))
 
@@ -82,7 +81,7 @@ def _padded(size: int) -> int:
     return size + -size % 4
 
 
-def plain_hdf5_fill(path: Path, name: str, variable: xr.Variable) -> Any:
+def plain_hdf5_fill(path: Path, name: str, variable: Variable) -> Any:
     """HDF5's own fill value, for an array that netCDF did not write and so has to name axes for."""
     if not any(str(dim).startswith("phony_dim_") for dim in variable.dims):
         return None

@@ -11,7 +11,7 @@ from dask_spca.inputs.contents import Contents, Field
 from dask_spca.labels import axes
 from dask_spca.labels.labels import own_name
 from dask_spca.labels.rounding import agree
-from dask_spca.labels.storable import Coordinates
+from dask_spca.labels.storable import Coordinates, Variable
 
 
 def side_by_side(parts: Sequence[Contents]) -> Contents:
@@ -74,7 +74,7 @@ def reconciled(
         own = {d: own_name(d, field.name) for d in field.dims or ()}
         own = {dim: new for dim, new in own.items() if dim in dims or new in earlier}
         for name, variable in grid.items():
-            apart = name in differing or not own.keys().isdisjoint(variable.dims)
+            apart = name in differing or not own.keys().isdisjoint(map(str, variable.dims))
             new = own_name(name, field.name) if apart else name
             merged.setdefault(new, _on_dims(name, variable, own) if apart else variable)
         renamed.append(replace(field, dims=tuple(own.get(d, d) for d in field.dims or ())))
@@ -100,7 +100,7 @@ def _differing(grids: Sequence[Coordinates]) -> set[str]:
     }
 
 
-def _on_dims(name: str, variable: xr.Variable, dims: Mapping[str, str]) -> xr.Variable:
+def _on_dims(name: str, variable: Variable, dims: Mapping[str, str]) -> Variable:
     """What its name said of a latitude or longitude, its attributes now have to say."""
     attrs = dict(variable.attrs)
     for axis in ("latitude", "longitude"):

@@ -12,7 +12,7 @@ from dask_spca._util.text import listing
 from dask_spca.errors import InputError
 from dask_spca.labels.labels import FeatureGrid, Labels, own_name
 from dask_spca.labels.rounding import agree, comparable
-from dask_spca.labels.storable import storable_coordinates
+from dask_spca.labels.storable import Variable, storable_coordinates
 from dask_spca.labels.units import same_units
 
 
@@ -110,12 +110,12 @@ def _positions_along(
     return np.asarray(theirs.get_indexer(ours))
 
 
-def _at(variable: xr.Variable, grid: FeatureGrid, cells: Index) -> xr.Variable:
+def _at(variable: Variable, grid: FeatureGrid, cells: Index) -> Variable:
     """As a column: unlike the labels along a dimension, these cells have no regular step."""
     return xr.Variable(("cell", "one"), on_grid(variable, grid)[cells, None], variable.attrs)
 
 
-def on_grid(variable: xr.Variable, grid: FeatureGrid) -> Array:
+def on_grid(variable: Variable, grid: FeatureGrid) -> Array:
     return np.asarray(
         variable.set_dims(dict(zip(grid.dims, grid.shape, strict=True))).values
     ).ravel()

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
-import xarray as xr
 
 from dask_spca._util.arrays import Array
+from dask_spca.labels.storable import Variable
 
 type Axis = Literal["latitude", "longitude"]
 ROTATED = 4  # the likeness of a rotated grid's own axis
@@ -38,6 +38,6 @@ def in_radians(attrs: Mapping[str, Any]) -> bool:
     return bool(re.fullmatch(r"rad(ians?)?([_ ]\w+)?", str(attrs.get("units")).strip().lower()))
 
 
-def degrees(variable: xr.Variable) -> Array:
+def degrees(variable: Variable) -> Array:
     values = variable.values
     return np.asarray(np.rad2deg(values.astype(float))) if in_radians(variable.attrs) else values

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from dask_spca._util.arrays import Array, Index
-from dask_spca.labels.storable import Coordinates, storable_coordinates
+from dask_spca.labels.storable import Coordinates, Variable, storable_coordinates
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Labels:
 
     def variables(
         self, stem: str, values: Array, leading: tuple[str, ...] = ()
-    ) -> dict[str, xr.Variable]:
+    ) -> dict[str, Variable]:
         """Values whose last axis runs over the features, as one variable per grid."""
         return {
             self.key(stem, grid): xr.Variable(

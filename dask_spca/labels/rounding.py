@@ -6,19 +6,20 @@ import xarray as xr
 
 from dask_spca._util.arrays import Array, Floats
 from dask_spca.labels import axes
+from dask_spca.labels.storable import Variable
 
 # One grid is often saved in float32 by one program and computed in float64 by another.
 ROUNDING = 4 * float(np.finfo(np.float32).eps)  # of the largest label
 _SHARE_OF_STEP = 0.01  # the most that rounding may be of the distance between two labels
 
 
-def comparable(name: str, ours: xr.Variable, theirs: xr.Variable) -> tuple[Array, Array]:
+def comparable(name: str, ours: Variable, theirs: Variable) -> tuple[Array, Array]:
     """The values of both coordinates, made equal wherever they stand for the same label."""
     first, second, period = _in_one_unit(name, ours, theirs)
     return snapped(first, second, period), second
 
 
-def agree(name: str, ours: xr.Variable, theirs: xr.Variable) -> bool:
+def agree(name: str, ours: Variable, theirs: Variable) -> bool:
     """Whether two coordinates hold the same labels, in the same order."""
     first, second, period = _in_one_unit(name, ours, theirs)
     if first.shape != second.shape:
@@ -55,9 +56,7 @@ def snapped(values: Array, labels: Array, period: float | None = None) -> Array:
     return np.where(near & ~exact, known[nearest], narrow)
 
 
-def _in_one_unit(
-    name: str, ours: xr.Variable, theirs: xr.Variable
-) -> tuple[Array, Array, float | None]:
+def _in_one_unit(name: str, ours: Variable, theirs: Variable) -> tuple[Array, Array, float | None]:
     """Both coordinates' values, in the narrower float type of the two, and their period."""
     first, second, period = ours.values, theirs.values, None
     if first.dtype.kind not in "iuf" or second.dtype.kind not in "iuf":

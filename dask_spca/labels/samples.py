@@ -16,7 +16,7 @@ from dask_spca.labels import dates
 from dask_spca.labels.alignment import per_feature
 from dask_spca.labels.labels import FeatureGrid, Labels
 from dask_spca.labels.selection import along, require_no_mask
-from dask_spca.labels.storable import Coordinates, storable_coordinates
+from dask_spca.labels.storable import Coordinates, Variable, storable_coordinates
 from dask_spca.options.selections import DATE_PARTS
 
 
@@ -27,7 +27,7 @@ def label_name(column: str) -> str:
 
 @dataclass(frozen=True)
 class Label:
-    variable: xr.Variable  # of a plain NumPy type
+    variable: Variable  # of a plain NumPy type
     grouped: bool  # its values name groups, even if they are numbers
 
 
@@ -37,10 +37,10 @@ class Samples:
 
     dims: tuple[str, ...]
     shape: tuple[int, ...]
-    read: Callable[[], Mapping[str, xr.Variable]]
+    read: Callable[[], Mapping[str, Variable]]
 
     @cached_property
-    def _stored(self) -> Mapping[str, xr.Variable]:
+    def _stored(self) -> Mapping[str, Variable]:
         return self.read()
 
     @property
@@ -76,7 +76,7 @@ class Samples:
             values, grouped = dates.part(values, name.rpartition(".")[2]), True
         return Label(xr.Variable(found.dims, values, found.attrs), grouped)
 
-    def per_sample(self, variable: xr.Variable, numbers: Index | slice = slice(None)) -> Array:
+    def per_sample(self, variable: Variable, numbers: Index | slice = slice(None)) -> Array:
         """A label's value for each of the samples that have these numbers."""
         whole = variable.set_dims(dict(zip(self.dims, self.shape, strict=True)))
         return np.asarray(whole.transpose(*self.dims).values).reshape(-1)[numbers]
@@ -138,7 +138,7 @@ class Samples:
 
     def _meeting(self, name: str, rule: Any, may_be_absent: bool) -> Mask:
         if name in self.dims and not self.origin(name):  # by position
-            variable = xr.Variable(name, np.arange(self.shape[self.dims.index(name)]))
+            variable: Variable = xr.Variable(name, np.arange(self.shape[self.dims.index(name)]))
         else:
             variable = self.label(name, "samples").variable
         require_no_mask(name, variable, rule, "sample")
@@ -159,7 +159,7 @@ _TRUTHS = {"true", "false", ""}
 _UNLABELLED = "They have none at all. Pass a DataArray, a DataFrame or an AnnData that has some."
 
 
-def _plain(label: xr.Variable) -> tuple[Array, bool]:
+def _plain(label: Variable) -> tuple[Array, bool]:
     """The values, with numbers and dates in NumPy's types; and whether they name groups."""
     if isinstance(label.dtype, np.dtype) and label.dtype.kind in "biufmM":
         return np.asarray(label.values), label.dtype.kind == "b"

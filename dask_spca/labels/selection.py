@@ -14,7 +14,7 @@ from dask_spca.labels import axes
 from dask_spca.labels.alignment import per_feature
 from dask_spca.labels.labels import FeatureGrid, Labels, own_name
 from dask_spca.labels.rounding import ROUNDING, snapped
-from dask_spca.labels.storable import Coordinates
+from dask_spca.labels.storable import Coordinates, Variable
 from dask_spca.options.selections import TypedRules
 
 
@@ -92,7 +92,7 @@ def _on_grid(name: str, coords: Coordinates, grid: FeatureGrid) -> str | None:
 
 def along(
     name: str,
-    coordinate: xr.Variable,
+    coordinate: Variable,
     wanted: Any,
     noun: str = "feature",
     may_be_absent: bool = False,
@@ -117,7 +117,7 @@ def along(
     return xr.DataArray(mask, dims=coordinate.dims)
 
 
-def require_no_mask(name: str, coordinate: xr.Variable, wanted: Any, noun: str) -> None:
+def require_no_mask(name: str, coordinate: Variable, wanted: Any, noun: str) -> None:
     """Its True and False would be taken for the labels 1 and 0."""
     is_mask = np.size(wanted) > 1 and np.asarray(wanted).dtype == bool
     if is_mask and coordinate.dtype.kind in "iufmM":
@@ -142,7 +142,7 @@ def _among(values: Array, wanted: Any, noun: str, may_be_absent: bool) -> Mask:
     return np.asarray(pd.Index(values.ravel()).isin(wanted)).reshape(values.shape)
 
 
-def _in_range(name: str, coordinate: xr.Variable, start: Any, stop: Any) -> Mask:
+def _in_range(name: str, coordinate: Variable, start: Any, stop: Any) -> Mask:
     is_longitude = axes.likeness(name, coordinate.attrs, "longitude")
     values = coordinate.values
     if axes.in_radians(coordinate.attrs) and axes.is_geographic(name, coordinate.attrs):

@@ -10,7 +10,8 @@ import xarray as xr
 
 from dask_spca._util.arrays import Array
 
-type Coordinates = dict[str, xr.Variable]
+type Variable = xr.Variable[Any, Any]  # never evaluated, so an older xarray need not be generic
+type Coordinates = dict[str, Variable]
 
 # These describe how an input was stored, or point to variables that results do not carry.
 _DROPPED = {
@@ -56,7 +57,7 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
 
 
-def _values(variable: xr.Variable) -> Array:
+def _values(variable: Variable) -> Array:
     if isinstance(variable.dtype, pd.DatetimeTZDtype):
         return np.asarray(variable.to_index().tz_convert("UTC").tz_localize(None))
     values = np.asarray(variable.values)

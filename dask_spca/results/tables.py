@@ -3,7 +3,7 @@
 import codecs
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +79,7 @@ def _spans(scores: xr.DataArray) -> Iterator[slice]:
     """Whole chunks along the first dimension, as many as fit in a slab."""
     most = _SLAB_BYTES * len(scores) / max(scores.nbytes, 1)
     start = 0
-    for stop in np.cumsum(scores.chunks[0]) if scores.chunks else [len(scores)]:
+    for stop in accumulate(scores.chunks[0]) if scores.chunks else [len(scores)]:
         if stop - start >= most or stop == len(scores):
             yield slice(start, start := stop)
 

@@ -124,7 +124,7 @@ class RetryingStore(WrapperStore[Any]):
     """Only "not found" counts as an absent chunk; any other failure is retried, then raised."""
 
     # Where zarr has this, its wrapper's version would go around `get`.
-    get_ranges = getattr(Store, "get_ranges", None)
+    get_ranges: Any = getattr(Store, "get_ranges", None)
 
     def __init__(self, store: Store, attempts: int = ATTEMPTS) -> None:
         super().__init__(store)

@@ -34,7 +34,8 @@ class ZarrFiles:
         """Of every chunk before `length`. Only one that `length` cuts may be appended to."""
         store = innermost(self.array.store)
         if isinstance(store, ZipStore):
-            return Stamps(length, file_stamp(store.path), "")
+            # An archive that was given as an open file has no path.
+            return Stamps(length, file_stamp(store.path), "") if store.path else NO_STAMPS
         starts = self.grid.starts[axis]
         full, begun = self._full(axis, length), bisect_left(starts, length)
         if (listed := self._listed(self._cut(axis, begun))) is None:

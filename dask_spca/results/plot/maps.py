@@ -8,6 +8,7 @@ import xarray as xr
 
 from dask_spca._util.arrays import Floats, Index, Mask
 from dask_spca.labels import Labels, axes
+from dask_spca.labels.storable import Variable
 from dask_spca.results.plot.canvas import GREY, LAND, add_colour_key, literal
 from dask_spca.results.plot.coasts import coastlines_within
 from dask_spca.results.plot.placing import Placement, place
@@ -92,7 +93,7 @@ def map_views(labels: Labels, in_use: Mask, coastlines: bool) -> list[View]:
     ]
 
 
-def _true_coordinate(labels: Labels, axis: axes.Axis) -> xr.Variable | None:
+def _true_coordinate(labels: Labels, axis: axes.Axis) -> Variable | None:
     """In degrees. A rotated grid's own axes are not true ones."""
     ranks = {
         name: (variable.ndim, axes.likeness(name, variable.attrs, axis))
@@ -114,7 +115,8 @@ def _name(labels: Labels, features: xr.DataArray, at: tuple[int, ...]) -> str:
     for dim, i in zip(features.dims, at, strict=False):
         if features.sizes[dim] > 1:
             keys = labels.keys_along(str(dim))
-            axis = labels.coords[keys[0]] if keys else xr.Variable(dim, range(features.sizes[dim]))
+            positions = xr.Variable([dim], np.arange(features.sizes[dim]))
+            axis = labels.coords[keys[0]] if keys else positions
             value = f"{axis.values[i]:g}" if axis.dtype.kind == "f" else axis.values[i]
             units = str(axis.attrs.get("units", "1"))
             words.append(literal(f"{dim} {value}" + f" {units}" * (units != "1")))

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from dask_spca._util.arrays import Floats, Index, Mask
+from dask_spca.labels.storable import Variable
 from dask_spca.results.plot.views import box_around, edges
 
 type Extent = tuple[float, float, float, float]  # west, east, south, north
@@ -25,7 +26,7 @@ class Placement:
     extent: Extent
 
 
-def place(latitude: xr.Variable, longitude: xr.Variable, in_use: Mask) -> Placement | None:
+def place(latitude: Variable, longitude: Variable, in_use: Mask) -> Placement | None:
     """`in_use` has the latitude's dimensions, and then any others of the longitude's."""
     y, x = (axis.values for axis in xr.broadcast(xr.DataArray(latitude), xr.DataArray(longitude)))
     known = (np.abs(y) <= 90.001) & (np.abs(x) <= 720)
@@ -36,7 +37,7 @@ def place(latitude: xr.Variable, longitude: xr.Variable, in_use: Mask) -> Placem
         return _regular(x[0], y[:, 0], in_use)
     if (x.ndim == 1 and in_use.sum() <= _MOST_DOTS) or known.sum() < 9:
         x, y = x[in_use], y[in_use]
-        margin = 0.06 * max(np.ptp(x), np.ptp(y)) or 1
+        margin = 0.06 * float(max(np.ptp(x), np.ptp(y))) or 1
         return Placement(x, y, np.flatnonzero(in_use), _around(x, y, margin))
     return _nearest(x, y, known, in_use)
 
@@ -84,9 +85,9 @@ def _nearest(x: Floats, y: Floats, known: Mask, in_use: Mask) -> Placement:
 
 
 def _around(x: Floats, y: Floats, margin: float) -> Extent:
-    sideways = min(margin, (360 - np.ptp(x)) / 2)
+    sideways = min(margin, (360 - float(np.ptp(x))) / 2)
     south, north = np.clip([y.min() - margin, y.max() + margin], -90, 90)
-    return x.min() - sideways, x.max() + sideways, south, north
+    return float(x.min() - sideways), float(x.max() + sideways), south, north
 
 
 def _on_sphere(longitude: Floats, latitude: Floats) -> Floats:

@@ -31,7 +31,7 @@ class AdjustedVariance(Objective):
         return Starts.of(self.operator, self.settings)
 
     def _for_waves(self, remainder: Remainder, usable: Mask) -> Operator:
-        size, most = self.operator.size, remainder.left.max(where=usable, initial=0)
+        size, most = self.operator.size, float(remainder.left.max(where=usable, initial=0))
         if size <= tuning.MAX_ROUGH and self.operator.worth_roughening(size, most):
             remainder = replace(remainder, base=self.operator.rough)
         return remainder.operator(usable)

@@ -140,7 +140,7 @@ def _local(
 ) -> tuple[Operator, Settings]:
     """The fastest form of the operator on `pool`, and the tolerance that it allows."""
     long = len(loadings) > 1 and np.count_nonzero(loadings) >= tuning.LONG_CLIMB
-    if long and operator.worth_roughening(len(pool), adjusted_variance(operator, loadings).min()):
+    if long and operator.worth_roughening(len(pool), min(adjusted_variance(operator, loadings))):
         local = operator.rough if len(pool) == operator.size else Rough(operator.narrow(pool))
         return local, settings.relaxed(tol=tuning.FLOAT32_TOL)
     return operator.restrict(pool), settings

@@ -90,8 +90,8 @@ class Subsets:
             return now
         gains, promise = self._swap_gains(now, pull)
         leavers = ranking(1 / (np.maximum(gains, 0) + TINY), self.settings.tie)
-        count = min(np.count_nonzero(gains > 0), -(-len(features) // tuning.REGROWN))
-        count *= gains.sum(where=gains > 0) > self.settings.tol * now.value / tuning.REGROWN
+        count = min(int(np.count_nonzero(gains > 0)), -(-len(features) // tuning.REGROWN))
+        count *= bool(gains.sum(where=gains > 0) > self.settings.tol * now.value / tuning.REGROWN)
         while count:
             grown = self._grown(np.delete(features, leavers[:count]), now.targets, pull, size)
             if (new := self._best(grown, pull)).value > now.value * (1 + self.settings.tie):
