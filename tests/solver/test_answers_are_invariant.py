@@ -73,7 +73,7 @@ def rounded(matrix, seed):
 
 @pytest.mark.parametrize(("size", "count"), [(12, 1), (12, 4), (300, 7), (300, 60)])
 def test_ties_in_support_go_to_the_lowest_index(size, count):
-    for seed in range(3):
+    for seed in range(10):
         matrix = rounded(np.eye(size) + 1, seed)
         assert supports(loadings_of(matrix, n_components=1, n_nonzero=count)) == [[*range(count)]]
 

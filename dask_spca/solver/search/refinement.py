@@ -9,7 +9,7 @@ from dask_spca._util.arrays import Floats, Index, Mask
 from dask_spca.solver import tuning
 from dask_spca.solver.operators import Operator, Rough, embed
 from dask_spca.solver.selection import first_largest, largest, oriented, unit, varied
-from dask_spca.solver.settings import ROUGH_TIE, TINY, Settings, Status
+from dask_spca.solver.settings import FLOAT64_SLACK, ROUGH_TIE, TINY, Settings, Status
 from dask_spca.solver.variance import adjusted_variance, decorrelate
 
 
@@ -68,7 +68,9 @@ def ascend(
         wanted = ahead + stride[:, None, None] * now.uphill / curvature
         trial = Solutions.at(operator, limits.impose(wanted, now.loadings, settings, weight))
         gain = trial.total / (now.total + trial.total) * 2 - 1
-        failed = gain <= 0
+        # Between supports that tie, a gain is only rounding.
+        moved = ((trial.loadings == 0) != (now.loadings == 0)).any(axis=(1, 2))
+        failed = gain <= FLOAT64_SLACK * moved
         for new, old in zip(trial, now, strict=True):
             new[failed] = old[failed]
         # Momentum carries on within a support only, since a dropped entry would overshoot zero.
