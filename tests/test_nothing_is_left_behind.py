@@ -1,5 +1,6 @@
 """A call leaves the process's settings as it found them, and no unfinished file on the disk."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -58,6 +59,13 @@ def test_a_users_limit_on_blas_is_never_raised():
     with threadpool_limits(1), dask.config.set(num_workers=4):
         spca.fit(data)
     assert seen == {1}
+
+
+def test_a_program_that_calls_the_command_keeps_its_garbage_collector(tmp_path):
+    frozen = gc.get_freeze_count()
+    assert main(["plan", stored(tmp_path / "x.zarr", planted(), (50, 24))]) == 0
+    assert gc.isenabled()
+    assert gc.get_freeze_count() <= frozen
 
 
 def test_sparse_data_needs_no_place_for_numbas_cache(monkeypatch):

@@ -6,7 +6,6 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
 from typing import Any
 
 from dask_spca._util.text import printable
@@ -18,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(parser().parse_args(argv))
     try:
         with _orderly_termination():
-            _load_commands()(arguments.pop("command"), arguments)
+            _load_commands(own_process=argv is None)(arguments.pop("command"), arguments)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the reader has left
     except (InputError, OSError, ImportError, MemoryError) as error:
@@ -40,14 +39,14 @@ def _orderly_termination() -> Iterator[None]:
         yield
 
 
-@cache
-def _load_commands() -> Callable[[str, dict[str, Any]], None]:
+def _load_commands(own_process: bool) -> Callable[[str, dict[str, Any]], None]:
     """Only after parsing, so that --help does not wait for NumPy."""
-    # Modules are never garbage, and searching them for it slows both start-up and exit.
-    gc.disable()
-    try:
+    with ExitStack() as after:
+        # Modules are never garbage, and searching them for it slows both start-up and exit.
+        # A program that calls `main` keeps its collector as it is.
+        if own_process:
+            gc.disable()
+            after.callback(gc.enable)
+            after.callback(gc.freeze)
         from dask_spca.cli.commands import run
-    finally:
-        gc.freeze()
-        gc.enable()
     return run
