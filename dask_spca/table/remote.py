@@ -7,10 +7,12 @@ import re
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from inspect import signature
 from typing import Any
 from urllib.parse import parse_qsl
 from weakref import WeakValueDictionary
 
+from fsspec import get_filesystem_class
 from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest
 from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.core.sync import sync
@@ -59,11 +61,15 @@ def open_url(url: str, storage_options: Mapping[str, Any] | None) -> "RetryingSt
         # By default s3fs has ten connections, and asks for each object's size before reading it.
         config = {"max_pool_connections": 2 * IN_FLIGHT, **options.get("config_kwargs", {})}
         options = {"max_concurrency": 1, **options, "config_kwargs": config}
-    elif url.startswith(("http://", "https://")) and "?" in url:
+    is_web = url.startswith(("http://", "https://"))
+    if is_web and "?" in url:
         # A signature belongs after each key, not after the name of the store.
         url, _, query = url.partition("?")
         options["params"] = dict(parse_qsl(query, True), **options.get("params", {}))
     try:
+        # Where fsspec tries again by itself, it multiplies our waits and logs the URL's password.
+        if is_web and "retries" in signature(get_filesystem_class("http").__init__).parameters:
+            options.setdefault("retries", 0)
         store = FsspecStore.from_url(url, storage_options=options, read_only=True)
     except ImportError as error:
         raise ImportError(
@@ -150,7 +156,13 @@ class RetryingStore(WrapperStore[Any]):
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
         async def request() -> Buffer | None:
-            return _as_asked(await self._store.get(key, prototype, byte_range), byte_range)
+            try:
+                found = await self._store.get(key, prototype, byte_range)
+            except ValueError as error:
+                if "range requests" not in str(error):
+                    raise
+                found = await self._store.get(key, prototype)  # the server ignores ranges
+            return _as_asked(found, byte_range)
 
         return await self.retried(key, request)
 

@@ -197,11 +197,18 @@ def test_labels_and_a_saved_covariance_come_from_a_web_server(served, tmp_path):
     np.testing.assert_array_equal(result.lat, ocean().lat)
 
 
+def is_stamp(headers):
+    return headers["Range"] == "bytes=-1"
+
+
 @pytest.mark.parametrize("fault", [403, 503, HANG_UP, CUT_SHORT])
-def test_a_failed_read_is_never_an_absent_chunk(fault, layout, served):
+@pytest.mark.parametrize("stamp", [False, True], ids=["values", "stamp"])
+def test_a_failed_read_is_never_an_absent_chunk(stamp, fault, layout, served):
     """Absent chunks are empty samples here, so taking it for one would raise nothing."""
     asked = []
-    served.on_request = lambda key, _: (asked.append(key) or fault) if key == layout else None
+    served.on_request = lambda key, headers: (
+        (asked.append(key) or fault) if (key, is_stamp(headers)) == (layout, stamp) else None
+    )
     with pytest.raises(OSError, match=f"{served.url}/{layout} gave"):
         spca.fit(f"{served.url}/x.zarr")
     # A shard is asked for by several readers, and aiohttp repeats a request that got no answer.
@@ -350,8 +357,13 @@ def test_credentials_reach_the_server_and_nothing_else(way, served, tmp_path, ca
         scores,
         dict(scores.data.dask),
     ]
-    for status, fails in ((500, is_chunk), (401, bool), (404, bool)):
-        served.on_request = lambda key, _, status=status, fails=fails: fails(key) and status
+    for hook in (
+        lambda key, _: is_chunk(key) and 500,
+        lambda key, headers: is_chunk(key) and not is_stamp(headers) and 500,
+        lambda *_: 401,
+        lambda *_: 404,
+    ):
+        served.on_request = hook
         with pytest.raises(OSError, match=r"127\.0\.0\.1") as failed:
             spca.fit(url, storage_options=storage_options)
         seen += traceback.format_exception(failed.value)
