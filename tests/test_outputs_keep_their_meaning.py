@@ -25,7 +25,7 @@ def read(file, **options):
     if file.endswith(".parquet"):
         return pd.read_parquet(file)
     separator = "\t" if file.endswith(".tsv") else ","
-    return pd.read_csv(file, sep=separator, float_precision="round_trip", **options)
+    return pd.read_csv(file, sep=separator, **options)
 
 
 def test_a_flip_negates_scores_and_changes_no_reconstruction():

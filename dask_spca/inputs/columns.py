@@ -124,6 +124,10 @@ def _plain(column: pd.Series) -> Array:
         return np.asarray(pd.to_datetime(column).dt.tz_localize(None))
     if column.dtype.kind in "biufm":
         return np.asarray(column)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        # By the codes, since a gap would turn the category 1 into "1.0". A gap's code is -1.
+        names = np.array([*column.cat.categories.astype(str), ""], object)
+        return names[np.asarray(column.cat.codes)]
     return np.asarray(column.astype(str).mask(column.isna(), ""), object)
 
 

@@ -92,7 +92,8 @@ def without_date_part(name: str) -> str:
 def _recorded_rule(rule: Any) -> Any:
     if isinstance(rule, slice):
         return {"from": _recorded_value(rule.start), "to": _recorded_value(rule.stop)}
-    rule = getattr(rule, "values", rule)  # of a DataArray or a Series
+    if getattr(getattr(rule, "dtype", None), "tz", None) is None:
+        rule = getattr(rule, "values", rule)  # of a DataArray or a Series
     return list(map(_recorded_value, rule if is_list(rule) else [rule]))
 
 
