@@ -1,7 +1,9 @@
 """Every way of holding the same numbers gives the same covariance, and is left untouched."""
 
+import inspect
 import multiprocessing
 import shutil
+from pathlib import Path
 
 import anndata
 import dask
@@ -15,6 +17,7 @@ import scipy.sparse
 import xarray as xr
 import zarr
 from helpers import assert_covariance, assert_exact, ocean, planted, stored, supports
+from zarr.storage import ZipStore
 
 import dask_spca as spca
 from dask_spca.inputs import open_source
@@ -77,6 +80,14 @@ def test_a_grid_by_every_route(tmp_path, zarr_format, packed):
         assert result.lat.attrs["units"] == "degrees_north"
         assert_exact(result, expected)
         np.testing.assert_allclose(result.feature_mean, expected.mean("time"), rtol=1e-6)
+
+
+def test_a_zip_may_be_an_open_file(tmp_path):
+    if "IO[" not in str(inspect.signature(ZipStore)):
+        pytest.skip("this zarr takes only a path")
+    path = stored(tmp_path / "x.zarr", planted(), (50, 24))
+    with Path(shutil.make_archive(path, "zip", path)).open("rb") as file:
+        assert_covariance(spca.covariance(ZipStore(file, mode="r")), planted(), 1e-12)
 
 
 def test_only_an_untouched_zarr_variable_skips_its_dask_graph(tmp_path):

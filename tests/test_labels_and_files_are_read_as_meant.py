@@ -265,8 +265,12 @@ def test_a_damaged_file_is_named(name, damage, tmp_path):
     if damage == "cut":
         os.truncate(path, size // 2)
     else:
+        start = size // 4
+        if name == "v.h5ad":  # much of it is the cells' names, which a fit does not read
+            with h5py.File(path) as file:
+                start = file["X/data"].id.get_chunk_info(0).byte_offset
         with path.open("r+b") as file:
-            file.seek(size // 4)
+            file.seek(start)
             file.write(b"\xff" * (size // 8))
     with refused(f"Cannot read {path}"):
         spca.fit(path, **FIT)

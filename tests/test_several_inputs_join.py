@@ -134,7 +134,7 @@ def test_10x_as_scanpy_reads_it(early, tmp_path):
     path = cell_ranger(tmp_path / "filtered.h5", COUNTS, early)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        expected = pytest.importorskip("scanpy").read_10x_h5(path)
+        expected = pytest.importorskip("scanpy.io").read_10x_h5(path)
     result = spca.fit(path, **FIT)
     assert_exact(result, expected.X)
     assert list(result.feature.values) == list(expected.var_names)

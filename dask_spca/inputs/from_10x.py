@@ -1,4 +1,4 @@
-"""Opens the .h5 count matrices of 10x Genomics' Cell Ranger, as `scanpy.read_10x_h5` reads them."""
+"""Opens the .h5 count matrices of 10x Genomics' Cell Ranger, as scanpy reads them."""
 
 from pathlib import Path
 from typing import Any

@@ -104,7 +104,7 @@ def mtx_refusal(place: str) -> InputError:
     prefix, is_10x, _ = name.partition("matrix.mtx")
     named = f", prefix={prefix!r}" if prefix else ""
     line = (
-        f"import scanpy; scanpy.read_10x_mtx({folder!r}{named}).write_h5ad('cells.h5ad')"
+        f"import scanpy; scanpy.io.read_10x_mtx({folder!r}{named}).write_h5ad('cells.h5ad')"
         if is_10x
         else f"import anndata; anndata.io.read_mtx({place!r}).write_h5ad('matrix.h5ad')"
     )

@@ -99,8 +99,8 @@ def clipped(values, most):
 def variable_genes(logs, count):
     import scanpy
 
-    found = scanpy.pp.highly_variable_genes(anndata.AnnData(logs), n_top_genes=count, inplace=False)
-    return found["highly_variable"].to_numpy()
+    scanpy.pp.highly_variable_genes(adata := anndata.AnnData(logs), n_top_genes=count)
+    return adata.var["highly_variable"].to_numpy()
 
 
 def scores_of(result, prepared):

@@ -1,5 +1,6 @@
 """Each step, on each route, gives the result of data that was prepared beforehand."""
 
+import anndata
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -210,10 +211,8 @@ def test_steps_apply_to_unpacked_values(tmp_path):
 
 
 def test_real_counts_have_scanpys_variable_genes(real_data):
-    import scanpy
-
     path = real_data / "singlecell/celltypist_sample_csr.h5ad"
-    adata = scanpy.read_h5ad(path)
+    adata = anndata.read_h5ad(path)
     expected = variable_genes(scipy.sparse.csr_matrix(lognorm(adata.X)), 500)
     result = spca.fit(path, preprocess="lognorm", highly_variable=500, **SPARSITY)
     np.testing.assert_array_equal(result.feature_mean.notnull(), expected)
