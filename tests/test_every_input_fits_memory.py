@@ -25,11 +25,20 @@ def h5ad(path, matrix):
     return path / "x.h5ad"
 
 
+def dense_rows_first(path):
+    return h5ad(path, counts(np.repeat([500, 2], [8000, 20_000]), 500))
+
+
 def sparse_blocks(_):
     block, shape = dask.delayed(counts, pure=False), (400, 500)
     meta = scipy.sparse.csr_array((0, 0), dtype="float32")
     blocks = (block(np.full(400, 500), 500) for _ in range(24))
     return dask.array.concatenate([dask.array.from_delayed(b, shape, meta=meta) for b in blocks])
+
+
+def lazy_read(path):
+    h5py, lazy = pytest.importorskip("h5py"), pytest.importorskip("anndata.experimental")
+    return lazy.read_elem_lazy(h5py.File(dense_rows_first(path))["X"])
 
 
 def maps(path, shape, sea, first=None, name="sst"):
@@ -51,7 +60,8 @@ def parquet(path):
 
 
 HARD_TO_SIZE = {
-    "dense rows first": lambda path: h5ad(path, counts(np.repeat([500, 2], [8000, 20_000]), 500)),
+    "dense rows first": dense_rows_first,
+    "lazy sparse read": lazy_read,
     "sparse blocks": sparse_blocks,
     "short rows": lambda _: counts(np.full(1_500_000, 2), 500),
     "empty first sample": lambda path: maps(path, (60, 40, 100), 40, first=2),

@@ -47,9 +47,10 @@ def test_too_many_components_for_the_rank_are_refused():
 
 def test_threads_change_neither_the_answer_nor_the_settings(planted, monkeypatch):
     monkeypatch.setattr(tuning, "PANEL", 1 << 16)
-    covariance, before = spca.Covariance.from_matrix(planted), threadpool_info()
-    found = spca.fit(covariance, n_components=30, n_nonzero=20)
-    assert threadpool_info()[: len(before)] == before
+    with threadpool_limits(2):
+        covariance, before = spca.Covariance.from_matrix(planted), threadpool_info()
+        found = spca.fit(covariance, n_components=30, n_nonzero=20)
+        assert threadpool_info()[: len(before)] == before
     with threadpool_limits(1):
         again = spca.fit(covariance, n_components=30, n_nonzero=20)
     for name in ("loadings", "regression", "pca_variance_ratio"):
