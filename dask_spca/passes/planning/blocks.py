@@ -42,11 +42,12 @@ def block_bytes(table: Table, cells: float, threads: int) -> float:
     )
     gathered = cells * table.dtype.itemsize * ((len(storages) > 1) + (table.selected is not None))
     chunk = max(storage.grid.largest * storage.cell_bytes for storage in storages)
-    in_flight = max(
-        min(stored, REQUEST_BYTES), chunk * min(threads, math.ceil(size / max(chunk, 1)))
-    )
+    lanes = min(threads, math.ceil(size / max(chunk, 1)))
+    in_flight = max(min(stored, REQUEST_BYTES), chunk * lanes)
     copies = 4 if any(storage.computed for storage in storages) else 2
     retained = max(3 * chunk * threads, in_flight) if stored and chunk <= _LARGEST_RETAINED else 0
+    if all(storage.quick for storage in storages):  # each lane decodes one chunk at a time
+        in_flight, retained = chunk * lanes, 2 * chunk * lanes * (lanes > 1)
     reading = sum(storage.reading_bytes for storage in storages)
     return prefetched * (stored + converted + gathered + copies * in_flight) + retained + reading
 

@@ -116,8 +116,10 @@ class Resources:
             memory = memory_limit or int(machine_memory() * _DEFAULT_SHARE / cores)
             return cls(get, None, 1, cores, memory, False, _WORKER_BYTES)
         held, whole = psutil.Process().memory_info().rss, machine_memory()
-        # Two steps are left for the buffers of BLAS and for what is imported later.
-        libraries = min((held // _BASE_STEP + 3) * _BASE_STEP, _LARGEST_BASE)
+        loaded = (held // _BASE_STEP + 1) * _BASE_STEP
+        # Some is left for later imports and for BLAS, whose buffers small matrices hardly touch.
+        tight = memory_limit is not None and memory_limit < loaded + 6 * _BASE_STEP
+        libraries = min(loaded + (1 if tight else 2) * _BASE_STEP, _LARGEST_BASE)
         memory = memory_limit or int(min(whole * _DEFAULT_SHARE, libraries + 0.9 * (whole - held)))
         found = cls(get, None, cores, 1, max(memory, 1), True, libraries)
         if not found.base:
