@@ -31,6 +31,7 @@ from dask_spca.passes.planning.demands import (
 from dask_spca.passes.planning.plan import USUAL_PASSES, Plan
 from dask_spca.passes.planning.resources import Resources
 from dask_spca.passes.planning.schedule import Cut, Schedule, schedule_pass
+from dask_spca.solver.tuning import SCAN_WORK
 from dask_spca.table import Table
 
 logger = logging.getLogger("dask_spca")
@@ -279,8 +280,10 @@ def _plan_kept(work: Workload, resources: Resources) -> Plan | None:
         return None
     if not (plan := _plan_streamed(*_loaded(work, resources, math.ceil(kept)))):
         return None
+    # The solver's scan multiplies out entries of the covariance, in float64.
+    scan = 4 * table.n_rows * min(table.n_columns**2, SCAN_WORK[1]) / costs.float32_rate
     seconds = reading_seconds(table, costs) + (
-        1.5 * costs.matrix_seconds * cells if exact else plan.seconds
+        1.5 * costs.matrix_seconds * cells + scan if exact else plan.seconds
     )
     route = Route.FACTORED if exact else Route.KEPT
     return replace(plan, route=route, pass_bytes=int(size), seconds=seconds, kept_bytes=int(kept))
