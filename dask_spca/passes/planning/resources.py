@@ -3,6 +3,7 @@
 import logging
 import multiprocessing.pool
 import sys
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -18,8 +19,10 @@ from dask.base import get_scheduler, named_schedulers
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 
+from dask_spca._util.gpu import Card, find_card
 from dask_spca._util.internals import pool_size
 from dask_spca._util.machine import machine_memory
+from dask_spca.errors import InputError
 from dask_spca.passes.planning.costs import Costs
 
 logger = logging.getLogger("dask_spca")
@@ -42,6 +45,7 @@ class Resources:
     in_process: bool = True  # tasks run in this process
     libraries: int = 0  # bytes that Python and the libraries take in a process
     costs: Costs = field(default_factory=lambda: dask.config.get("spca_costs", Costs()))
+    card: Card | None = None  # a process's share of its GPU, if the passes are to use one
 
     @property
     def base(self) -> int:
@@ -55,7 +59,40 @@ class Resources:
         return self.memory - self.base
 
     @classmethod
-    def active(cls, memory_limit: int | None) -> "Resources":
+    def active(cls, memory_limit: int | None, device: str = "cpu") -> "Resources":
+        found = cls._of_scheduler(memory_limit)
+        return replace(found, card=found._share_of_card()) if device == "gpu" else found
+
+    def _share_of_card(self) -> Card:
+        cards = (
+            list(self.client.run(find_card).values())
+            if self.client
+            else [find_card()] * self.processes
+        )
+        if not cards:
+            raise InputError(
+                "device='gpu' plans for the workers' cards, and no worker has joined yet. Call "
+                "client.wait_for_workers(1) first."
+            )
+        sharing = Counter(card.place for card in cards)
+        return Card(
+            cards[0].place,
+            min(card.memory // sharing[card.place] for card in cards),
+            min(card.rate / sharing[card.place] for card in cards),
+        )
+
+    @property
+    def rates(self) -> Costs:
+        """`costs`, with each thread's share of the GPU for dense products."""
+        if self.card is None:
+            return self.costs
+        return replace(self.costs, float32_rate=self.card.rate / self.threads, densifies=True)
+
+    def without_gpu(self) -> "Resources":
+        return replace(self, card=None)
+
+    @classmethod
+    def _of_scheduler(cls, memory_limit: int | None) -> "Resources":
         chosen = dask.config.get("scheduler", None)
         # Asking dask would import distributed, only to find that it has no client.
         get = named_schedulers.get(chosen.lower()) if isinstance(chosen, str) else None
@@ -79,8 +116,10 @@ class Resources:
             memory = memory_limit or int(machine_memory() * _DEFAULT_SHARE / cores)
             return cls(get, None, 1, cores, memory, False, _WORKER_BYTES)
         held, whole = psutil.Process().memory_info().rss, machine_memory()
-        # Two steps are left for the buffers of BLAS and for what is imported later.
-        libraries = min((held // _BASE_STEP + 3) * _BASE_STEP, _LARGEST_BASE)
+        loaded = (held // _BASE_STEP + 1) * _BASE_STEP
+        # Some is left for later imports and for BLAS, whose buffers small matrices hardly touch.
+        tight = memory_limit is not None and memory_limit < loaded + 6 * _BASE_STEP
+        libraries = min(loaded + (1 if tight else 2) * _BASE_STEP, _LARGEST_BASE)
         memory = memory_limit or int(min(whole * _DEFAULT_SHARE, libraries + 0.9 * (whole - held)))
         found = cls(get, None, cores, 1, max(memory, 1), True, libraries)
         if not found.base:
