@@ -306,6 +306,7 @@ def test_a_full_disk_names_the_output(tmp_path):
     assert done.returncode == 0, done.stderr
     for line, name in zip(done.stderr.splitlines(), ("s.nc", "s.zarr", "s.csv"), strict=True):
         assert f"Cannot write {tmp_path / name}" in line
+    assert {file.name for file in tmp_path.iterdir()} == {"result.nc", "v.nc"}
 
 
 def test_only_the_last_netcdf_file_counts_as_unfinished(tmp_path):

@@ -14,6 +14,7 @@ from rigs import N_CHUNKS, PATIENCE, route_store, small_tasks
 import dask_spca as spca
 from dask_spca.passes.planning.resources import Resources
 from dask_spca.passes.running.locally import run_locally
+from dask_spca.table import Table
 
 
 @pytest.mark.parametrize("scheduler", ["synchronous", "threads"])
@@ -54,6 +55,29 @@ def test_a_failure_stops_the_tasks_that_are_running(stores, site):
             spca.fit(f"{site.url}/{name}", **options)
         failed.set()
     assert len(site.reads) < N_CHUNKS / 4
+
+
+def test_a_task_that_fails_leaves_no_reader_behind(stores, site, monkeypatch):
+    """If the garbage collector ended it, it might do so on the thread that the reader waits for."""
+    _, name, options = route_store(stores, "covariance")
+    readers, read = set(), Table.read
+
+    def noted(*arguments):
+        readers.add(threading.current_thread())
+        return read(*arguments)
+
+    def fail(_, blocks):
+        next(blocks)
+        raise ArithmeticError("in the first block")
+
+    monkeypatch.setattr(Table, "read", noted)
+    monkeypatch.setattr("dask_spca.reductions.moments.MomentsPass.fold", fail)
+    with small_tasks(1), dask.config.set(scheduler="synchronous"):
+        with pytest.raises(ArithmeticError) as kept:
+            spca.fit(f"{site.url}/{name}", **options)
+        readers.discard(threading.current_thread())
+    assert kept.traceback  # which holds the task's frames
+    assert {reader.is_alive() for reader in readers} == {False}
 
 
 def test_a_pool_of_processes_gives_the_same_result(stores):
