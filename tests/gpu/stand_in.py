@@ -82,7 +82,8 @@ class ndarray(NDArrayOperatorsMixin):
 def _asarray(values, dtype=None):
     if isinstance(values, ndarray):
         return ndarray(np.asarray(values._values, dtype))
-    moved["up"] += (copy := np.array(values, dtype)).nbytes
+    copy = np.array(values, dtype)  # first, since other threads count while it is made
+    moved["up"] += copy.nbytes
     return ndarray(copy)
 
 
