@@ -26,7 +26,7 @@ IN_FLIGHT = 64  # requests per task
 _PASSING_CLIENT_ERRORS = (408, 425, 429)
 _METADATA = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 _SHORTEST_SECRET = 8
-_URL = re.compile(r"(\w+://)(?:[^/\s]*@)?([^\s?'\"]*)(?:\?[^\s'\"]*)?")
+_URL = re.compile(r"((?:\w+://)+)(?:[^/\s]*@)?([^\s?'\"]*)(?:\?[^\s'\"]*)?")
 _CONNECTED: WeakValueDictionary[int, Any] = WeakValueDictionary()  # file systems, by their id
 
 
@@ -44,7 +44,7 @@ def innermost(store: Store) -> Any:
 def describe(place: StorePath) -> str:
     root = store = innermost(place.store)
     if isinstance(store, FsspecStore):
-        root = store.fs.unstrip_protocol(store.path)
+        root = store.path if "://" in store.path else store.fs.unstrip_protocol(store.path)
     elif isinstance(store, ObjectStore):
         root = getattr(store.store, "url", store)
     return without_secrets(f"{without_secrets(root)}/{place.path}".rstrip("/"))
