@@ -23,8 +23,7 @@ from dask_spca.labels.labels import FeatureGrid, Labels
 from dask_spca.labels.samples import Samples
 from dask_spca.labels.selection import selection
 from dask_spca.labels.storable import Coordinates, storable_attributes, storable_coordinates
-from dask_spca.options import CovarianceOptions, ReadOptions
-from dask_spca.passes.planning.resources import Resources
+from dask_spca.options import ReadOptions
 from dask_spca.reductions import BadFeature
 from dask_spca.table import Part, Table
 from dask_spca.table.remote import without_secrets
@@ -69,8 +68,6 @@ def open_source(
     data: Any, options: ReadOptions, like: Labels | None = None, for_scores: bool = False
 ) -> Source:
     """Reads metadata and coordinates only. `like` supplies defaults from an earlier input."""
-    if isinstance(options, CovarianceOptions) and options.device == "gpu":
-        Resources.active(None, "gpu")  # fails now, as a text file can take long to open
     wanted = replace(_wanted(options, like), for_scores=for_scores)
     found = find(data, options, wanted)
     fields, sample_dims = _with_dims(found, options, like)

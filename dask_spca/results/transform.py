@@ -14,8 +14,9 @@ from dask_spca._util.arrays import Floats, Index, Matrix, densely, is_sparse
 from dask_spca._util.gpu import namespace, on_host
 from dask_spca._util.scratch import Scratch
 from dask_spca.errors import InputError
+from dask_spca.fitting.opening import open_for_pass
 from dask_spca.fitting.preparing import with_steps
-from dask_spca.inputs import Source, open_source
+from dask_spca.inputs import Source
 from dask_spca.inputs.source import bad_feature_error
 from dask_spca.labels import Labels
 from dask_spca.labels.alignment import positions
@@ -150,7 +151,7 @@ def _open_like(
     opening = CovarianceOptions(
         **vars(read.only(OpenOptions)), memory_limit=read.memory_limit, device=read.device, **naming
     )
-    source, bounds = open_source(data, opening, fitted.labels, for_scores=True), fitted.bounds
+    source, bounds = open_for_pass(data, opening, fitted.labels, for_scores=True), fitted.bounds
     if bounds is not None:  # features that the fit lacks have no loading, so any bounds will do
         bounds = np.where(np.isnan(bounds), 0, bounds)[:, positions(source.labels, fitted.labels)]
     table = with_steps(source.table, fitted.options.get("preprocess"), bounds)
