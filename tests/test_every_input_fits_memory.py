@@ -1,7 +1,10 @@
 """`memory_limit` holds for the inputs that are hard to size."""
 
+import platform
+
 import dask.array
 import numpy as np
+import psutil
 import pytest
 import scipy.sparse
 import xarray as xr
@@ -90,6 +93,15 @@ def test_every_input_stays_within_the_limit(case, tmp_path, monkeypatch):
         variance, peak = peak_of(lambda: float(scores.var(ddof=1)))
         assert peak < limit
         assert variance == pytest.approx(result.score_variance.item(), rel=1e-4)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc's allocator")
+def test_memory_that_was_freed_does_not_count_against_the_limit():
+    buffers = [np.ones(10_000) for _ in range(2000)]
+    buffers = buffers[::100]  # these keep the heap from shrinking by itself
+    before = psutil.Process().memory_info().rss
+    spca.plan(planted(), memory_limit="4GB")
+    assert psutil.Process().memory_info().rss < before - 100 * 10**6
 
 
 def test_plan_and_the_estimator_take_a_grid_of_mostly_land_as_fit_does(tmp_path):

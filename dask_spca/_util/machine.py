@@ -1,5 +1,6 @@
 """The memory that this process may use, and the threads that its BLAS may."""
 
+import ctypes
 import sys
 import threading
 from collections.abc import Iterator
@@ -26,6 +27,12 @@ def machine_memory(root: Path = Path("/")) -> int:
         with suppress(OSError, ValueError):  # absent, or "max"
             limits.append(int(file.read_text()))
     return int(min(limit for limit in limits if limit > 0))
+
+
+def release_free_memory() -> None:
+    """glibc keeps what threads have freed, which would count against the next call's limit."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _limit_files(root: Path) -> Iterator[Path]:

@@ -21,7 +21,7 @@ from dask.utils import format_bytes
 
 from dask_spca._util.gpu import Card, find_card
 from dask_spca._util.internals import pool_size
-from dask_spca._util.machine import machine_memory
+from dask_spca._util.machine import machine_memory, release_free_memory
 from dask_spca.errors import InputError
 from dask_spca.passes.planning.costs import Costs
 
@@ -115,6 +115,8 @@ class Resources:
         if get is dask.multiprocessing.get or not isinstance(pool, threaded):
             memory = memory_limit or int(machine_memory() * _DEFAULT_SHARE / cores)
             return cls(get, None, 1, cores, memory, False, _WORKER_BYTES)
+        if memory_limit is not None:
+            release_free_memory()
         held, whole = psutil.Process().memory_info().rss, machine_memory()
         loaded = (held // _BASE_STEP + 1) * _BASE_STEP
         # Some is left for later imports and for BLAS, whose buffers small matrices hardly touch.
