@@ -9,6 +9,7 @@ from dask_spca._util.arrays import Floats, Index, Matrix
 from dask_spca._util.gpu import on_host
 from dask_spca._util.scratch import Scratch
 from dask_spca.preparation import steps
+from dask_spca.preparation.logarithm import log1p
 from dask_spca.reductions.covariates import Design
 from dask_spca.table import Band, Region, Table
 from dask_spca.table.table import Move
@@ -65,7 +66,7 @@ class PreparedTable(Table):
         if todo.normalise:
             block = steps.normalised(block, features, scratch)
         if todo.log:
-            block = steps.mapped(np.log1p, block, scratch)
+            block = steps.mapped(log1p, block, scratch)
         if todo.bounds is not None:
             block = steps.clipped(block, todo.bounds[:, features], scratch)
         if todo.gap_fit:

@@ -9,6 +9,7 @@ import numpy as np
 from dask_spca._util.arrays import Floats, Index, Matrix, densely, is_sparse
 from dask_spca._util.scratch import Scratch
 from dask_spca.errors import InputError
+from dask_spca.preparation.logarithm import log1p
 from dask_spca.preparation.steps import mapped
 from dask_spca.reductions import BadFeature, Block, Reduction
 from dask_spca.reductions.centring import row_pieces
@@ -82,7 +83,8 @@ def _viewed(values: Matrix, view: View, scratch: Scratch) -> Matrix:
                 f"highly_variable is for logarithms, but the data has the value {most:g}. For "
                 "counts, pass preprocess='lognorm'."
             )
-    return values if view == "same" else mapped(getattr(np, view), values, scratch)
+        return mapped(np.expm1, values, scratch)
+    return values if view == "same" else mapped(log1p, values, scratch)
 
 
 def _moments(values: Matrix, scratch: Scratch) -> tuple[Floats, Floats, Floats]:

@@ -38,6 +38,7 @@ from raw_data import (
 import dask_spca as spca
 from dask_spca.cli import main
 from dask_spca.passes.planning.costs import Route
+from dask_spca.preparation import logarithm
 from dask_spca.table.file_storage import NpyStorage
 
 SPARSITY = {"n_components": 2, "n_nonzero": 4}
@@ -340,3 +341,12 @@ def test_scattered_rows_of_a_file_without_chunks_are_read_together(tmp_path, mon
     found = spca.covariance(tmp_path / "a.npy", samples=np.arange(300) % 2 == 0)
     assert_covariance(found, values[::2], 1e-12)
     assert len(boxes) < 8
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_the_quick_logarithm_has_the_accuracy_of_float32(monkeypatch, order):
+    monkeypatch.setattr(logarithm, "_only_log_is_quick", lambda: True)
+    values = np.r_[0, np.nan, np.inf, np.geomspace(1e-30, 1e38, 99_997)].astype("float32")
+    values = values.reshape((500, 200), order=order)[:, :190]
+    expected = np.log1p(values.astype(float))
+    np.testing.assert_allclose(logarithm.log1p(values, out=values), expected, rtol=5e-7)
