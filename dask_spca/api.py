@@ -16,12 +16,12 @@ from dask_spca.fitting.analysis import (
     require_samples,
     solve_moments,
 )
-from dask_spca.fitting.opening import open_for_pass
 from dask_spca.fitting.planned import plan_for, read_planned
 from dask_spca.fitting.preparing import Preparation, Prepared
 from dask_spca.fitting.resampling.halves import solve_resampled
 from dask_spca.fitting.resampling.splits import Splits
 from dask_spca.fitting.routes import solve_planned
+from dask_spca.inputs import open_source
 from dask_spca.labels import Labels
 from dask_spca.labels.weighting import weights
 from dask_spca.options import (
@@ -118,7 +118,7 @@ def covariance(data: Any, **options: Any) -> Covariance:
            [4., 8.]])
     """
     asked = CovarianceOptions.given_to("covariance", options)
-    return read_covariance(open_for_pass(data, asked), asked)
+    return read_covariance(open_source(data, asked), asked)
 
 
 @takes(FitOptions)
@@ -142,7 +142,7 @@ def plan(data: Any, **options: Any) -> Plan:
     32
     """
     asked = FitOptions.given_to("plan", options)
-    return plan_for(Prepared.of(open_for_pass(data, asked), asked), asked, asked.method, [asked])
+    return plan_for(Prepared.of(open_source(data, asked), asked), asked, asked.method, [asked])
 
 
 def _fit(data: Any, options: FitOptions, budgets: list[SolverOptions] | None) -> xr.Dataset:
@@ -162,7 +162,7 @@ def _fit(data: Any, options: FitOptions, budgets: list[SolverOptions] | None) ->
         request = replace(request, samples_known=data.samples_known)
         solution = solve_moments(request, moments, data.precision, 0)
     else:
-        prepared, reading = Prepared.of(open_for_pass(data, options), options), options.lasting()
+        prepared, reading = Prepared.of(open_source(data, options), options), options.lasting()
         request = _request(prepared.source.labels, prepared.preparation, scaling, fits)
         solution, preparation = _read_and_solve(prepared, request, options)
     _warn_unless_converged(solution)

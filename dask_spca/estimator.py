@@ -14,7 +14,6 @@ from dask_spca import api
 from dask_spca._util.arrays import Floats
 from dask_spca._util.extras import require
 from dask_spca._util.files import as_place
-from dask_spca._util.gpu import is_on_gpu
 from dask_spca.errors import InputError
 from dask_spca.inputs.from_frames import is_frame
 from dask_spca.inputs.several import is_several
@@ -100,7 +99,6 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     storage_options: Any = None
     csv_options: Any = None
     memory_limit: Any = None
-    device: str = "cpu"
     progress: bool | None = False
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -235,7 +233,6 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             return X
         if (
             is_frame(X)
-            or is_on_gpu(X)
             or is_several(X)
             or as_place(X[0] if isinstance(X, list | tuple) and X else X)
         ):
@@ -265,7 +262,5 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         # Gaps in features without a loading do no harm, but scikit-learn's users expect an error.
         finite = not np.isnan(self.mean_).any() and self.missing == "raise"
         data = self._checked(X, reset=False, finite=finite)
-        options = {
-            name: getattr(self, name) for name in ("storage_options", "memory_limit", "device")
-        }
+        options = {"storage_options": self.storage_options, "memory_limit": self.memory_limit}
         return transform(self.result_, data, **options)

@@ -32,7 +32,7 @@ def data_reads(store):
         ({"missing": "zero"}, "missing must be 'raise' or"),
         ({"precision": "float16"}, "precision must be"),
         ({"method": "svd"}, "method must be"),
-        ({"device": "tpu"}, "'cpu' or 'gpu'"),
+        ({"device": "gpu"}, "no GPU back end"),
         ({"fill_value": "none"}, "fill_value must be a number"),
         ({"storage_options": "anon"}, "must be a dict"),
         ({"memory_limit": "lots"}, "a size such as '4GB'"),

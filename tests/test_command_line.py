@@ -172,7 +172,7 @@ def test_labels_stay_text(run, refused):
         ("fit sst.zarr -o out.zarr --n-components 28", "27 .*direction"),
         ("fit sst.zarr --n-nonzero 3 --l1 0.1", "Give only one"),
         ("fit sst.zarr --features lat=1.2.3:4", "needs numbers"),
-        ("fit sst.zarr --device tpu", "gpu"),
+        ("fit sst.zarr --device gpu", "no GPU"),
         ("fit sst.zarr -o no/out.zarr", "folder no does not exist"),
         ("fit sst.zarr -o memory://out.zarr", "path on this machine"),
         ("fit sst.zarr -o out.csv", "zarr or netCDF"),

@@ -20,7 +20,7 @@ from dask_spca.results.result import SCHEMA
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# A block after the comment <!-- not run --> needs a cluster, a GPU or an account.
+# A block after the comment <!-- not run --> needs a cluster or an account.
 BLOCK = re.compile(r"(?<!not run -->\n)^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 EXAMPLES = {
     "sea_surface_temperature": r"strongest in \w+ (2006|2009)",  # the record's two El Niños

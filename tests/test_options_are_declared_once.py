@@ -44,7 +44,7 @@ def test_the_reference_is_current():
 
 
 def test_the_estimator_has_the_same_options_and_defaults():
-    expected = {name: DEFAULTS[name] for name in DEFAULTS.keys() - {"checkpoint"}}
+    expected = {name: DEFAULTS[name] for name in DEFAULTS.keys() - {"checkpoint", "device"}}
     assert spca.SparsePCA().get_params() == expected | {"progress": False}
 
 

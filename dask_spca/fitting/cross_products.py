@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dask_spca._util.arrays import Floats, Index, Matrix, densely
+from dask_spca._util.arrays import Floats, Index, Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.passes.running.run import Runner
 from dask_spca.reductions import Block, Means, Reduction
@@ -33,11 +33,7 @@ def load(runner: Runner) -> Runner:
         return replace(runner, resources=local, checkpoint=None)
     threads = resources.threads if resources.client is None else 1
     whole = replace(
-        runner.schedule,
-        samples=table.samples.whole(),
-        band_width=None,
-        threads=threads,
-        gpu_bytes=0,
+        runner.schedule, samples=table.samples.whole(), band_width=None, threads=threads
     )
     values = replace(runner, schedule=whole).run(_LoadPass())
     return Runner(Table.of(InMemory(values), table.dtype), runner.schedule, local)
@@ -100,7 +96,7 @@ class CrossProducts(ABC):
         table = self.runner.table
         (samples,) = table.samples.whole()
         block = table.read((samples, table.band(self.in_use)), Scratch())
-        block = densely(block)
+        block = block if isinstance(block, np.ndarray) else block.toarray()
         values: Floats = shifted(block, self.shift.origin.astype(float), Scratch())
         if self.design and self.effects:
             self.effects.subtract(values, self.design)

@@ -31,7 +31,7 @@ def plan_for(
     resources: Resources | None = None,
 ) -> Plan:
     resources, durable = (
-        resources or Resources.active(options.memory_bytes, options.device),
+        resources or Resources.active(options.memory_bytes),
         options.checkpoint is not None,
     )
     work = Workload(
@@ -91,7 +91,7 @@ def _runner(
     fits: Sequence[SolverOptions],
     solving: Any,
 ) -> tuple[Runner, Plan]:
-    resources, source = Resources.active(options.memory_bytes, options.device), prepared.source
+    resources, source = Resources.active(options.memory_bytes), prepared.source
     plan = replace(plan_for(prepared, options, method, fits, resources), summary=None)
     checkpoint = None
     if options.checkpoint is not None:

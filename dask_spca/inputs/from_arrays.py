@@ -1,4 +1,4 @@
-"""Opens NumPy, SciPy, CuPy and dask arrays. One that only wraps a zarr array is unwrapped."""
+"""Opens NumPy, SciPy and dask arrays. A dask array that only wraps a zarr array is unwrapped."""
 
 import sys
 from dataclasses import replace
@@ -9,8 +9,6 @@ import numpy as np
 import zarr
 from dask.base import is_dask_collection
 
-from dask_spca._util.arrays import is_sparse
-from dask_spca._util.gpu import is_on_gpu, on_host
 from dask_spca._util.internals import applied_attributes, stored_chains, untouched_chain
 from dask_spca.errors import InputError
 from dask_spca.inputs.contents import Contents, Field
@@ -20,15 +18,12 @@ from dask_spca.table import InMemory
 from dask_spca.table.dask_storage import DaskStorage
 from dask_spca.table.decoding import other_signedness
 from dask_spca.table.file_storage import NpyStorage, hdf5_storage
+from dask_spca.table.storage import is_sparse
 
 
 def any_array(values: Any) -> Field:
     if isinstance(values, zarr.Array):
         return replace(array_field(values), dims=None)
-    if is_on_gpu(values):
-        import dask.array
-
-        values = dask.array.from_array(values, name=False, asarray=False)
     if is_dask_collection(values):
         if chain := untouched_chain(values, zarr.Array):
             return _unwrapped(chain)
@@ -36,7 +31,7 @@ def any_array(values: Any) -> Field:
     if is_sparse(values):
         from scipy.sparse import csr_array
 
-        return Field(InMemory(csr_array(on_host(values.tocsr()))))
+        return Field(InMemory(csr_array(values.tocsr())))
     if "h5py" in sys.modules and isinstance(values, sys.modules["h5py"].Dataset):
         return _hdf5_field(values)
     try:

@@ -128,14 +128,11 @@ class ReadOptions(OpenOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ResourceOptions(Options):
+class MemoryOptions(Options):
     memory_limit: int | str | None = option(
         None,
         kinds.SIZE,
         "Per process, in bytes or as `4GB`; else 60% of the machine, job or smallest worker",
-    )
-    device: Literal["cpu", "gpu"] = option(
-        "cpu", choice("cpu", "gpu"), "Where blocks are multiplied: the `cpu`, or an NVIDIA `gpu`"
     )
 
     @property
@@ -144,13 +141,14 @@ class ResourceOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(ResourceOptions):
+class RunOptions(MemoryOptions):
     """How passes run. These do not change what is computed."""
 
     checkpoint: str | PathLike[str] | None = option(
         None, kinds.FOLDER, "A folder that keeps progress, from which a killed pass resumes"
     )
     progress: bool | None = option(None, SWITCH, "Show a bar; else on a terminal or in a notebook")
+    device: Literal["cpu"] = option("cpu", kinds.DEVICE, "Where passes run; `gpu` is refused")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,7 +183,7 @@ class Resampling(Options):
 
 # Fields are listed from the last base to the first.
 @dataclass(frozen=True, kw_only=True)
-class TransformOptions(ResourceOptions, OpenOptions):
+class TransformOptions(MemoryOptions, OpenOptions):
     """What `transform` takes."""
 
     unit_variance: bool = option(

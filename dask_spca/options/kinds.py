@@ -186,3 +186,12 @@ def _folder(name: str, value: Any) -> Any:
 
 
 FOLDER = Kind(_folder, {"metavar": "FOLDER"})
+
+
+def _device(name: str, value: Any) -> Any:
+    if isinstance(value, str) and value == "gpu":
+        raise InputError("This version has no GPU back end. Use device='cpu'.")
+    return require_choice(name, value, ("cpu",))
+
+
+DEVICE = Kind(_device, {"metavar": "cpu"})

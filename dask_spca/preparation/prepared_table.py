@@ -6,13 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from dask_spca._util.arrays import Floats, Index, Matrix
-from dask_spca._util.gpu import on_host
 from dask_spca._util.scratch import Scratch
 from dask_spca.preparation import steps
 from dask_spca.preparation.logarithm import log1p
 from dask_spca.reductions.covariates import Design
 from dask_spca.table import Band, Region, Table
-from dask_spca.table.table import Move
 
 
 @dataclass(frozen=True)
@@ -55,11 +53,11 @@ class PreparedTable(Table):
     def bands(self, width: int, columns: Index | None = None) -> list[Band]:
         return [self.band(columns)] if self.steps.normalise else super().bands(width, columns)
 
-    def read(self, region: Region, scratch: Scratch, move: Move = on_host) -> Matrix:
+    def read(self, region: Region, scratch: Scratch) -> Matrix:
         (samples, band), todo = region, self.steps
         features = self.features_of(np.asarray(band.columns))
         read = np.arange(self._stored.n_columns) if todo.normalise else features
-        block = super().read((samples, replace(band, columns=read)), scratch, move)
+        block = super().read((samples, replace(band, columns=read)), scratch)
         block = steps.unpacked(block, self._units[:, read], self.dtype, scratch)
         if todo.counts:
             steps.require_counts(block)

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from dask_spca._util.arrays import Floats, Index, Matrix, densely, is_sparse
-from dask_spca._util.gpu import is_on_gpu, namespace
+from dask_spca._util.arrays import Floats, Index, Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.errors import InputError
 from dask_spca.reductions.centring import shifted
 from dask_spca.reductions.covariates import Design
+from dask_spca.table.storage import is_sparse
 
 TOTAL = 10_000  # of each sample, once it is normalised
 
@@ -20,18 +20,16 @@ def unpacked(block: Matrix, packing: Floats, dtype: np.dtype[Any], scratch: Scra
     plain = (scale == 1).all() and not offset.any()
     if plain and block.dtype == dtype:
         return block
-    block = densely(block)
+    block = block.toarray() if is_sparse(block) else block
     out = scratch.writable("prepared", block, dtype)
-    np.multiply(block, namespace(block).asarray(scale, dtype), out=out, dtype=dtype)
+    np.multiply(block, scale.astype(dtype), out=out, dtype=dtype)
     if not plain:
-        out += namespace(block).asarray(offset, dtype)
+        out += offset.astype(dtype)
     return out
 
 
 def require_counts(block: Matrix) -> None:
     values = block.data if is_sparse(block) else block
-    if is_on_gpu(values):  # CuPy has no `fmin.reduce`
-        values = values[values < 0].get()
     if (least := np.fmin.reduce(values, axis=None, initial=0)) < 0:
         raise InputError(
             f"preprocess is for counts, but the data has the negative value {least:g}. If it has "
@@ -46,7 +44,7 @@ def normalised(block: Matrix, columns: Index, scratch: Scratch) -> Matrix:
         totals = mapped(np.fmax, block.copy(), Scratch(), 0).sum(axis=1, dtype=float)
     if not np.isfinite(totals).all():
         raise InputError("A sample's total is infinite. Replace the infinity with a number or NaN.")
-    factors = (TOTAL / np.where(totals > 0, totals.astype(float), 1)).astype(block.dtype)
+    factors = (TOTAL / np.where(totals > 0, totals, np.float64(1))).astype(block.dtype)
     if len(columns) < block.shape[1]:
         block = block[:, columns] if is_sparse(block) else scratch.take("columns", block, columns)
     by_entry = np.repeat(factors, np.diff(block.indptr)) if is_sparse(block) else factors[:, None]
@@ -64,7 +62,7 @@ def mapped(function: Any, block: Matrix, scratch: Scratch, *others: Any) -> Matr
 
 
 def clipped(block: Matrix, bounds: Floats, scratch: Scratch) -> Matrix:
-    low, high = namespace(block).asarray(bounds, block.dtype)
+    low, high = bounds.astype(block.dtype)
     if not is_sparse(block):
         return mapped(_within, block, scratch, low, high)
     block = mapped(_within, block, scratch, low[block.indices], high[block.indices])
@@ -79,7 +77,7 @@ def _within(values: Floats, low: Floats, high: Floats, out: Floats) -> Floats:
     """An infinity stays, so that it is reported like any other."""
     infinite = np.isinf(values)
     out = np.clip(values, low, high, out=out)
-    np.copyto(out, np.inf, where=infinite)
+    out[infinite] = np.inf
     return out
 
 
@@ -87,7 +85,7 @@ def imputed(block: Matrix, design: Design, coefficients: Floats, scratch: Scratc
     """Gaps hold the fitted value, which leaves the fit as it is and their residual zero."""
     if not is_sparse(block):
         block = mapped(np.positive, block, scratch)
-        np.copyto(block, design.times_near(coefficients, block), "same_kind", where=np.isnan(block))
+        np.copyto(block, design.sparse() @ coefficients, "same_kind", where=np.isnan(block))
     elif len(holes := np.flatnonzero(np.isnan(block.data))):
         block = mapped(np.positive, block, scratch)
         rows = design[np.searchsorted(block.indptr, holes, "right") - 1]

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from dask_spca._util.arrays import Floats, Index, Matrix, densely, is_sparse
+from dask_spca._util.arrays import Floats, Index, Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.errors import InputError
 from dask_spca.preparation.logarithm import log1p
@@ -14,6 +14,7 @@ from dask_spca.preparation.steps import mapped
 from dask_spca.reductions import BadFeature, Block, Reduction
 from dask_spca.reductions.centring import row_pieces
 from dask_spca.reductions.covariates import Design
+from dask_spca.table.storage import is_sparse
 
 type View = Literal["same", "log1p", "expm1"]
 
@@ -30,7 +31,7 @@ def _pieces(blocks: Iterable[Block]) -> Iterator[tuple[Matrix, Index, Index]]:
             yield values, block.rows, columns
             continue
         for span, piece in row_pieces(values, max(16, _PIECE_CELLS // max(len(columns), 1))):
-            piece = densely(piece)
+            piece = piece.toarray() if is_sparse(piece) else piece
             if (infinite := np.isinf(piece)).any():
                 raise BadFeature(int(columns[infinite.any(axis=0).argmax()]), "infinity")
             yield piece, block.rows[span], columns
@@ -144,7 +145,7 @@ class GapFitPass(Reduction[GapFit]):
             )
             present = np.ones((len(rows), 1)) if is_sparse(values) else ~np.isnan(values)
             cross = design.sparse().T @ (values if is_sparse(values) else np.nan_to_num(values))
-            total.cross[:, columns] += densely(cross)
+            total.cross[:, columns] += cross.toarray() if is_sparse(cross) else cross
             total.products[:, columns] += pairs.sparse().T @ present
             total.filled[rows] += present.any(axis=1)
         return total

@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dask_spca._util.arrays import Array, Floats, Index, Mask, Matrix, is_sparse
-from dask_spca._util.gpu import is_on_gpu, namespace, on_host
+from dask_spca._util.arrays import Array, Floats, Index, Mask, Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.reductions.covariates import CovariateSums, Design, split
 from dask_spca.reductions.means import Means
@@ -37,7 +36,7 @@ class Centred:
     values: Matrix
     columns: Index
     means: Means  # over all the block's columns
-    holes: Mask | None = None  # where `values` had NaN; the rest below is on the host
+    holes: Mask | None = None  # where `values` had NaN
     empty: Mask | None = None  # the rows without any value
     # With covariates, a dense block is `values + basis @ fitted`. The basis is orthonormal and
     # at right angles to `values`, so the products of the block are those of `values` and `fitted`.
@@ -77,7 +76,7 @@ def centred_pieces(
     seen = None
     for block in blocks:
         values = block.values
-        if not is_sparse(values):
+        if isinstance(values, np.ndarray):
             pieces = row_pieces(values, PIECE_ROWS)
         elif np.isfinite(values.data).all():
             pieces = row_pieces(values, values.shape[0])
@@ -95,7 +94,7 @@ def centred_pieces(
 def with_covariates(piece: Centred, design: Design) -> Centred:
     """A piece without gaps, whose means also hold its sums with these rows' covariates."""
     values, means, columns = piece.values, piece.means, piece.columns
-    if is_sparse(values):
+    if not isinstance(values, np.ndarray):
         values = values.astype(np.float64, copy=False)  # the fit is taken from its products
         sums = CovariateSums.of(design, values).placed(columns, len(means.count))
         return replace(piece, values=values, means=replace(means, covariates=sums))
@@ -116,7 +115,7 @@ def with_covariates(piece: Centred, design: Design) -> Centred:
 
 def centre(block: Matrix, dtype: np.dtype[Any], missing: Missing, scratch: Scratch) -> Centred:
     """Shift a block, in place if it is writable. On clean data this makes two sweeps."""
-    if is_sparse(block):
+    if not isinstance(block, np.ndarray):
         return _centre_sparse(block, dtype, missing)
     n_rows, width = block.shape
     columns = np.arange(width)
@@ -133,12 +132,12 @@ def centre(block: Matrix, dtype: np.dtype[Any], missing: Missing, scratch: Scrat
     if not np.isfinite(sums).all():
         holes = fill_gaps(values, np.zeros(len(columns)))
         with np.errstate(invalid="ignore"):
-            sums = on_host(values.sum(axis=0, dtype=np.float64))
+            sums = values.sum(axis=0, dtype=np.float64)
         _require_finite(sums, columns)
-        count -= on_host(np.count_nonzero(holes, axis=0))
-        empty = on_host(holes.all(axis=1))
+        count -= np.count_nonzero(holes, axis=0)
+        empty = np.asarray(holes.all(axis=1))
         n_samples -= int(np.count_nonzero(empty))
-    if dtype == np.float32 and _out_of_range(sums, on_host(values[0]), on_host(values[-1])):
+    if dtype == np.float32 and _out_of_range(sums, values[0], values[-1]):
         values = values.astype(np.float64)
     means = Means(n_samples, count, origin.astype(np.float64), sums / count)
     return _in_use(Centred(values, columns, means, holes, empty), width, missing)
@@ -147,7 +146,7 @@ def centre(block: Matrix, dtype: np.dtype[Any], missing: Missing, scratch: Scrat
 def _column_sums(values: Floats) -> Floats:
     sums = np.zeros(values.shape[1])
     for _, piece in row_pieces(values, PIECE_ROWS):
-        sums += on_host(namespace(piece).ones(len(piece), piece.dtype) @ piece)
+        sums += np.ones(len(piece), piece.dtype) @ piece
     return sums
 
 
@@ -163,18 +162,16 @@ def _typical_values(block: Array) -> Array:
     while len(rows) > 1:
         a, b, c = rows.reshape(3, len(rows) // 3, rows.shape[1])
         rows = np.fmax(np.fmin(a, b), np.fmin(np.fmax(a, b), c))
-    return np.asarray(on_host(rows[0]))
+    return np.asarray(rows[0])
 
 
 def _without_land(block: Array, origin: Floats, scratch: Scratch) -> tuple[Array, Index, Floats]:
-    # CuPy lacks the quicker way.
-    land = np.isnan(block).all(axis=0) if is_on_gpu(block) else np.isnan(np.fmax.reduce(block))
-    columns = np.flatnonzero(~on_host(land))
+    columns = np.flatnonzero(~np.isnan(np.fmax.reduce(block, axis=0)))
     if len(columns) < block.shape[1]:
         block, origin = scratch.take("sea", block, columns), origin[columns]
     unsampled = np.flatnonzero(np.isnan(origin))
     if len(unsampled):
-        ordered = np.sort(on_host(block[:, unsampled]), axis=0)
+        ordered = np.sort(block[:, unsampled], axis=0)
         middle = np.count_nonzero(~np.isnan(ordered), axis=0) // 2
         origin[unsampled] = ordered[middle, np.arange(len(unsampled))]
     _require_finite(origin, columns)
@@ -229,9 +226,9 @@ def shifted(block: Matrix, origin: Floats, scratch: Scratch) -> Matrix:
 
     For a sparse block, the origin should be zero in most columns.
     """
-    if not is_sparse(block):
+    if isinstance(block, np.ndarray):
         out = scratch.writable("centred", block, origin.dtype)
-        return np.subtract(block, namespace(block).asarray(origin), out=out, dtype=origin.dtype)
+        return np.subtract(block, origin, out=out, dtype=origin.dtype)
     block = block.astype(origin.dtype, copy=False)
     columns = np.flatnonzero(origin).astype(block.indices.dtype)
     if not len(columns):
@@ -247,9 +244,9 @@ def shifted(block: Matrix, origin: Floats, scratch: Scratch) -> Matrix:
 
 def fill_gaps(values: Matrix, fill: Floats) -> Mask:
     """Replace each NaN by its column's `fill`. Returns where, among the stored values."""
-    if not is_sparse(values):
+    if isinstance(values, np.ndarray):
         holes: Mask = np.isnan(values)
-        np.copyto(values, namespace(values).asarray(fill, values.dtype), where=holes)
+        np.copyto(values, fill.astype(values.dtype), where=holes)
     elif (holes := np.isnan(values.data)).any():
         values.data = np.where(holes, fill.astype(values.dtype)[values.indices], values.data)
     return holes

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dask_spca._util.arrays import Floats, Index, Mask, Matrix
-from dask_spca._util.gpu import is_on_gpu, namespace, on_gpu, on_host
 
 _CACHED_CELLS = 2**16
 _COLLINEAR = 1e-13  # of the largest eigenvalue; harmonics over one season reach down to 1e-10
@@ -45,12 +44,6 @@ class Design:
     def times(self, matrix: Floats) -> Floats:
         entries = zip(self.positions.T, self.values.T, strict=True)
         return np.asarray(sum(matrix[at] * values[:, None] for at, values in entries))
-
-    def times_near(self, matrix: Floats, block: Matrix) -> Matrix:
-        """`times`, quickly for many columns, and where `block` lies."""
-        if not is_on_gpu(block):
-            return self.sparse() @ matrix
-        return on_gpu(self.dense()) @ on_gpu(matrix)
 
     @property
     def _in_one_place(self) -> Mask:
@@ -149,18 +142,15 @@ def split(values: Floats, design: Design) -> tuple[Floats, Floats, CovariateSums
     columns[1] /= np.sqrt(scatter.diagonal()[varying])
     basis, sizes, _ = np.linalg.svd(np.column_stack(columns), full_matrices=False)
     basis = basis[:, sizes > 1e-12]
-    narrow = namespace(values).asarray(basis, values.dtype)
+    narrow = basis.astype(values.dtype)
     fitted = narrow.T @ values
     subtract_product(values, narrow, fitted)
-    fitted = on_host(fitted).astype(float)
+    fitted = fitted.astype(float)
     return basis, fitted, CovariateSums(origin + mean, scatter, centred.T @ basis @ fitted)
 
 
 def subtract_product(values: Floats, left: Floats, right: Floats) -> None:
     """`values -= left @ right`, in tiles that stay in cache."""
-    if is_on_gpu(values):
-        values -= on_gpu(left) @ on_gpu(right)
-        return
     if values.strides[0] < values.strides[1]:
         values, left, right = values.T, right.T, left.T
     width = min(values.shape[1], _CACHED_CELLS // 16) or 1

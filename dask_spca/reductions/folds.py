@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dask_spca._util.arrays import Index, Mask, is_sparse
+from dask_spca._util.arrays import Index, Mask
 from dask_spca._util.scratch import Scratch
 from dask_spca.reductions.reduction import Block, Reduction
 
@@ -117,7 +117,7 @@ def _share(
     wanted = None if columns is None else np.flatnonzero(np.isin(block.columns, columns))
     if not len(rows) or (wanted is not None and not len(wanted)):
         return None
-    dense = not is_sparse(values)
+    dense = isinstance(values, np.ndarray)
     if not last or len(rows) < len(shifts):
         values = scratch.take("rows", values.T, rows).T if dense else values[rows]
     if wanted is None or len(wanted) == len(block.columns):

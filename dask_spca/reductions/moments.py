@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from dask_spca._util.arrays import Floats, Index
-from dask_spca._util.gpu import namespace, on_host
 from dask_spca._util.scratch import Scratch
 from dask_spca.reductions.centring import (
     Centred,
@@ -39,8 +38,7 @@ class Moments:
 
     @classmethod
     def complete(cls, means: Means, columns: Index, scatter: Floats) -> "Moments":
-        zeros = namespace(scatter).zeros
-        return cls(means, columns, scatter, zeros((len(columns), 0)), zeros((0, 0)))
+        return cls(means, columns, scatter, np.zeros((len(columns), 0)), np.zeros((0, 0)))
 
     @classmethod
     def empty(cls, n_features: int) -> "Moments":
@@ -97,8 +95,7 @@ class MomentsPass(Reduction[Moments]):
         for (_, gappy), run in groupby((self._at_sea(piece) for _, piece in pieces), _kind):
             for part in (_with_gaps if gappy else _without_gaps)(run, scratch):
                 total = self.merge(total, part)
-        matrices = map(on_host, (total.scatter, total.cross, total.overlap))
-        return Moments(total.means, total.columns, *matrices)
+        return total
 
     def _at_sea(self, piece: Centred) -> Centred:
         if self.sea is None or (kept := np.isin(piece.columns, self.sea)).all():
@@ -139,7 +136,7 @@ def _without_gaps(pieces: Iterator[Centred], scratch: Scratch) -> Iterator[Momen
     """
     first = next(pieces)
     columns = first.columns
-    upper = namespace(first.values).zeros((len(columns), len(columns)))
+    upper = np.zeros((len(columns), len(columns)))
     means = Means.empty(len(first.means.count))
     terms: list[tuple[float, Floats]] = []
     for piece in chain([first], pieces):
@@ -171,11 +168,11 @@ def _add_terms(scatter: Floats, terms: list[tuple[float, Floats]]) -> None:
 def _with_gaps(pieces: Iterator[Centred], scratch: Scratch) -> Iterator[Moments]:
     for piece in pieces:
         assert piece.holes is not None
-        values, columns, xp = piece.values, piece.columns, namespace(piece.values)
-        values -= xp.asarray(piece.means.offset[columns], values.dtype)
+        values, columns = piece.values, piece.columns
+        values -= piece.means.offset[columns].astype(values.dtype)
         np.copyto(values, 0, where=piece.holes)
         present = (~piece.holes[:, piece.means.gappy[columns]]).astype(values.dtype)
-        upper = xp.zeros((len(columns), len(columns)))
+        upper = np.zeros((len(columns), len(columns)))
         add_gram(upper, values, scratch)
         cross, overlap = (values.T @ present).astype(float), (present.T @ present).astype(float)
         yield Moments(piece.means, columns, mirror(upper), cross, overlap)
@@ -232,11 +229,11 @@ def _about(moments: Moments, means: Means, columns: Index) -> Moments:
     scatter = _on(moments.scatter, own, columns, own, columns)
     cross = _on(moments.cross, own, columns, own_gaps, columns[gaps])
     # A feature that is complete or absent shares with any other the smaller of their counts.
-    count = namespace(scatter).asarray(moments.means.count[columns], float)
-    overlap = np.minimum(count[:, None], count)
+    count = moments.means.count[columns].astype(float)
+    overlap = np.minimum.outer(count, count)
     known = np.searchsorted(columns, own_gaps)
     overlap[np.ix_(known, known)] = moments.overlap
-    shift = namespace(scatter).asarray(moments.means.above(means)[columns])
+    shift = moments.means.above(means)[columns]
     gap_overlap = overlap[np.ix_(gaps, gaps)]
     every: Any = slice(None) if len(gaps) == len(columns) else gaps
     term = cross * shift[gaps]
@@ -255,6 +252,6 @@ def _on(matrix: Floats, rows: Index, new_rows: Index, columns: Index, new_column
         return matrix
     _, from_rows, to_rows = np.intersect1d(rows, new_rows, return_indices=True)
     _, from_columns, to_columns = np.intersect1d(columns, new_columns, return_indices=True)
-    out: Floats = namespace(matrix).zeros((len(new_rows), len(new_columns)))
+    out = np.zeros((len(new_rows), len(new_columns)))
     out[np.ix_(to_rows, to_columns)] = matrix[np.ix_(from_rows, from_columns)]
     return out

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from dask_spca._util.arrays import Floats, Index, Mask, Matrix, densely, is_sparse
-from dask_spca._util.gpu import on_host
+from dask_spca._util.arrays import Floats, Index, Mask, Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.reductions.centring import PIECE_ROWS, fill_gaps, row_pieces, shifted
 from dask_spca.reductions.covariates import Design, Effects
 from dask_spca.reductions.products import add_gram, add_product
-from dask_spca.reductions.reduction import Block, Memory, Reduction, Sizes, with_namespace
+from dask_spca.reductions.reduction import Block, Memory, Reduction, Sizes
 
 
 @dataclass(frozen=True)
@@ -63,12 +62,11 @@ class RowProbePass(Reduction[RowProbe]):
     state = RowProbe
 
     def fold(self, blocks: Iterable[Block]) -> RowProbe:
-        xp, blocks = with_namespace(blocks)
-        scratch, vectors, subset = Scratch(), xp.asarray(self.vectors), self.subset
-        product, upper = xp.zeros(vectors.shape, self.sums), xp.zeros((len(subset), len(subset)))
-        mean_score = xp.asarray(self.shift.remainder, vectors.dtype) @ vectors
+        scratch, vectors, subset = Scratch(), self.vectors, self.subset
+        product, upper = np.zeros(vectors.shape, self.sums), np.zeros((len(subset), len(subset)))
+        mean_score = self.shift.remainder.astype(vectors.dtype) @ vectors
         for block in blocks:
-            dense = not is_sparse(block.values)
+            dense = isinstance(block.values, np.ndarray)
             for span, rows in row_pieces(block.values, PIECE_ROWS if dense else len(block.rows)):
                 values = shifted(rows, self.shift.origin, scratch)
                 if self.removed:
@@ -81,7 +79,7 @@ class RowProbePass(Reduction[RowProbe]):
                 if len(subset):
                     chosen = scratch.take("subset", values, subset) if dense else values[:, subset]
                     add_gram(upper, chosen, scratch)
-        return RowProbe(on_host(product), on_host(upper))
+        return RowProbe(product, upper)
 
     def merge(self, total: RowProbe, part: RowProbe) -> RowProbe:
         total.product[...] += part.product
@@ -108,19 +106,18 @@ class ColumnProbePass(Reduction[ColumnProbe]):
     state = ColumnProbe
 
     def fold(self, blocks: Iterable[Block]) -> ColumnProbe:
-        xp, blocks = with_namespace(blocks)
-        scratch, scores = Scratch(), xp.asarray(self.scores)
+        scratch = Scratch()
         features, products, gathered = [], [], []
-        new_scores = xp.zeros((len(self.scores), self.vectors.shape[1]))
+        new_scores = np.zeros((len(self.scores), self.vectors.shape[1]))
         for block in blocks:
             here = np.searchsorted(self.in_use, block.columns)
             values = self.shift.on(here).apply(block.values, scratch)
             chosen = values[:, np.flatnonzero(self.subset[here])]
             features.append(here)
-            products.append(on_host(values.T @ scores))
-            gathered.append(on_host(densely(chosen)))
-            new_scores += values @ xp.asarray(self.vectors[here])
-        return ColumnProbe(tuple(features), tuple(products), tuple(gathered), on_host(new_scores))
+            products.append(values.T @ self.scores)
+            gathered.append(chosen if isinstance(chosen, np.ndarray) else chosen.toarray())
+            new_scores += values @ self.vectors[here]
+        return ColumnProbe(tuple(features), tuple(products), tuple(gathered), new_scores)
 
     def merge(self, total: ColumnProbe, part: ColumnProbe) -> ColumnProbe:
         return ColumnProbe(

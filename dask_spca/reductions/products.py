@@ -4,15 +4,13 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from dask_spca._util.arrays import Floats, Index, Matrix, is_sparse
-from dask_spca._util.gpu import has_quick_float64, is_on_gpu, on_gpu
+from dask_spca._util.arrays import Floats, Index, Matrix
 from dask_spca._util.scratch import Scratch
-from dask_spca.reductions.centring import densified, row_pieces
+from dask_spca.reductions.centring import densified
 
 PANEL = 2048
 _MIRROR_TILE = 256
-_CACHED_CELLS, _GPU_CELLS = 2**17, 2**25
-_GPU_SUMMED_ROWS = 512  # cuBLAS adds float32 in one run, where a CPU's BLAS starts afresh as often
+_CACHED_CELLS = 2**17
 # The cost of one multiply-add on sparse entries, in units of a dense one.
 _SCIPY_COST, _NUMBA_COST = 300, 40
 _WORTH_LOADING_NUMBA = 10**7
@@ -20,28 +18,14 @@ _WORTH_LOADING_NUMBA = 10**7
 
 def add_gram(upper: Floats, values: Matrix, scratch: Scratch) -> None:
     """Add `values.T @ values` to the upper triangle; the lower is left in any state."""
-    if is_sparse(values):
-        _add_sparse_gram(upper, values, scratch)
-    elif not is_on_gpu(values):
-        _add_panels(upper, values, scratch)
-    elif values.dtype == np.float64 or has_quick_float64():
-        from cupy.cublas import syrk
-
-        if values.size:
-            syrk("T", values.astype(np.float64, "C", copy=False), upper, beta=1)
-    else:
-        for _, rows in row_pieces(values, _GPU_SUMMED_ROWS):
-            _add_panels(upper, rows, scratch)
-
-
-def _add_panels(upper: Floats, values: Floats, scratch: Scratch) -> None:
+    if not isinstance(values, np.ndarray):
+        return _add_sparse_gram(upper, values, scratch)
     spans = [slice(start, start + PANEL) for start in range(0, values.shape[1], PANEL)]
     panels = [values[:, span] for span in spans]
 
     def product(i: int, j: int) -> Floats:
         left, right = panels[i], panels[j]
-        shape, dtype = (left.shape[1], right.shape[1]), np.promote_types(left.dtype, right.dtype)
-        out = scratch.array("product", shape, dtype, is_on_gpu(left))
+        out = scratch.array("product", (left.shape[1], right.shape[1]), np.result_type(left, right))
         with np.errstate(over="ignore", invalid="ignore"):
             return np.matmul(left.T, right, out=out)  # syrk, where both are one buffer
 
@@ -54,6 +38,7 @@ def _add_panels(upper: Floats, values: Floats, scratch: Scratch) -> None:
         upper[span, span] += square
         for j in range(i):
             upper[spans[j], span] += product(j, i)
+    return None
 
 
 def gram_cost(pairs: float, dense: float) -> dict[str, float]:
@@ -94,10 +79,8 @@ def mirror(upper: Floats) -> Floats:
 
 def add_product(total: Floats, left: Matrix, right: Floats, rows: Index | None = None) -> None:
     """Add `left.T @ right` to the total, or to the given rows of it, a few rows at a time."""
-    dense, cells = not is_sparse(left), _CACHED_CELLS
-    if is_on_gpu(total):
-        left, right, cells = on_gpu(left), on_gpu(right), _GPU_CELLS
-    step = max(64, cells // max(right.shape[1], 1)) if dense else max(left.shape[1], 1)
+    dense = isinstance(left, np.ndarray)
+    step = max(64, _CACHED_CELLS // max(right.shape[1], 1)) if dense else max(left.shape[1], 1)
     for start in range(0, left.shape[1], step):
         span = slice(start, start + step)
         target = span if rows is None or len(rows) == len(total) else rows[span]

@@ -1,13 +1,11 @@
 """What every kind of pass has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain, islice
 from typing import Any, ClassVar, NamedTuple, cast
 
 from dask_spca._util.arrays import Index, Matrix
-from dask_spca._util.gpu import namespace
 from dask_spca._util.packing import flattened, rebuilt
 
 
@@ -18,12 +16,6 @@ class Block:
     values: Matrix
     rows: Index
     columns: Index | range
-
-
-def with_namespace(blocks: Iterable[Block]) -> tuple[Any, Iterator[Block]]:
-    """NumPy or CuPy, for sums that are to lie with the blocks; and all the blocks."""
-    first = list(islice(rest := iter(blocks), 1))
-    return namespace(first and first[0].values), chain(iter(first), rest)
 
 
 @dataclass(frozen=True)
@@ -62,8 +54,7 @@ class Reduction[Total](ABC):
     state: ClassVar[type]  # of a total: a dataclass of arrays, which a checkpoint can hold
 
     @abstractmethod
-    def fold(self, blocks: Iterable[Block]) -> Total:
-        """The total is on the host, wherever the blocks are."""
+    def fold(self, blocks: Iterable[Block]) -> Total: ...
 
     @abstractmethod
     def merge(self, total: Total, part: Total) -> Total:

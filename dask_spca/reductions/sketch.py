@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dask_spca._util.arrays import Floats, Index, Mask, densely, is_sparse
-from dask_spca._util.gpu import is_on_gpu, on_host
+from dask_spca._util.arrays import Floats, Index, Mask
 from dask_spca._util.scratch import Scratch
 from dask_spca.reductions.centring import (
     BadFeature,
@@ -23,7 +22,7 @@ from dask_spca.reductions.centring import (
 )
 from dask_spca.reductions.covariates import CovariateSums, Design, Effects
 from dask_spca.reductions.means import Means
-from dask_spca.reductions.reduction import Block, Memory, Reduction, Sizes, with_namespace
+from dask_spca.reductions.reduction import Block, Memory, Reduction, Sizes
 
 _SQUARED_ROWS = 512
 
@@ -78,16 +77,14 @@ class ColumnSketchPass(Sketching, Reduction[ColumnSketch]):
     state = ColumnSketch
 
     def fold(self, blocks: Iterable[Block]) -> ColumnSketch:
-        xp, blocks = with_namespace(blocks)
         scratch, signs = Scratch(), self.signs(np.arange(self.n_rows))
         means, squares = Means.empty(self.n_features), np.zeros(self.n_features)
-        product, filled = xp.zeros(signs.shape), np.zeros(self.n_rows, bool)
+        product, filled = np.zeros(signs.shape), np.zeros(self.n_rows, bool)
         cross = np.zeros((self.design.size if self.design else 0, self.n_features))
         largest = Largest(np.zeros(0, np.intp), np.zeros(0), np.zeros((0, self.n_rows), self.dtype))
         if self.design:
             basis = Effects.of(CovariateSums.of(self.design)).basis(self.design)
             signs -= signs.mean(axis=0) + basis @ (basis.T @ signs)
-        signs = xp.asarray(signs)
         for block in blocks:
             columns = np.asarray(block.columns)
             try:
@@ -116,16 +113,13 @@ class ColumnSketchPass(Sketching, Reduction[ColumnSketch]):
                 if len(best := best[merits[best] > least]):
                     found = Largest(used[best], merits[best], _series(piece, best))
                     largest = _largest(self.n_largest, largest, found)
-            if not len(used):
-                continue
-            offset = xp.asarray(offset)
             directions = piece.values.T @ signs - np.outer(offset, signs[present].sum(axis=0))
-            directions *= xp.asarray(weight)[:, None]
-            size = max(float(np.abs(directions).max()), float(np.finfo(float).tiny))
+            directions *= weight[:, None]
+            size = max(np.abs(directions).max(initial=0), np.finfo(float).tiny)
             scores = piece.values @ (directions / size).astype(piece.values.dtype)
             product += size * scores.astype(float)
             product[present] -= offset @ directions
-        return ColumnSketch(means, squares, on_host(product), filled, cross, largest)
+        return ColumnSketch(means, squares, product, filled, cross, largest)
 
     def merge(self, total: ColumnSketch, part: ColumnSketch) -> ColumnSketch:
         return ColumnSketch(
@@ -169,26 +163,25 @@ def _largest(count: int, first: Largest, second: Largest) -> Largest:
 
 def _series(piece: Centred, positions: Index) -> Floats:
     """Some columns as rows, about their means."""
-    series: Floats = on_host(densely(piece.values[:, positions])).T
+    values = piece.values[:, positions]
+    series: Floats = (values if isinstance(values, np.ndarray) else values.toarray()).T
     if piece.fitted is None:
         series -= piece.means.offset[piece.columns[positions], None].astype(series.dtype)
     if piece.holes is not None:
-        series[on_host(piece.holes[:, positions]).T] = 0
+        series[piece.holes[:, positions].T] = 0
     return series
 
 
 def with_squares(piece: Centred) -> tuple[Centred, Floats]:
     """Each column's squares about its mean; and the piece, in float64 if they overflowed."""
     values = piece.values
-    if is_on_gpu(values):
-        squares = on_host(np.square(values, dtype=np.float64).sum(axis=0))
-    elif not is_sparse(values):
+    if isinstance(values, np.ndarray):
         squares = np.zeros(values.shape[1])
         for _, rows in row_pieces(values, _SQUARED_ROWS):
             squares += np.einsum("ij,ij->j", rows, rows)
     else:
         squares = np.bincount(values.indices, np.square(values.data, dtype=float), values.shape[1])
-    if values.dtype == np.float32 and not (squares <= np.finfo(np.float32).max).all():
+    if values.dtype == np.float32 and not np.isfinite(squares).all():
         return with_squares(replace(piece, values=values.astype(np.float64)))
     if piece.fitted is not None:
         squares += np.einsum("ij,ij->j", piece.fitted, piece.fitted)

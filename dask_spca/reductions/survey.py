@@ -5,26 +5,17 @@ the pieces, and what covariates explain within one, is a few rows that are multi
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from dask_spca._util.arrays import Floats, Index, Matrix, densely, is_sparse
-from dask_spca._util.gpu import is_on_gpu, namespace, on_host
+from dask_spca._util.arrays import Floats, Index, Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.reductions.centring import Centred, centred_pieces, require_complete
 from dask_spca.reductions.covariates import Effects
 from dask_spca.reductions.means import Means
 from dask_spca.reductions.products import add_gram, add_product, mirror
-from dask_spca.reductions.reduction import (
-    Block,
-    Memory,
-    Reduction,
-    Sizes,
-    covariate_bytes,
-    with_namespace,
-)
+from dask_spca.reductions.reduction import Block, Memory, Reduction, Sizes, covariate_bytes
 from dask_spca.reductions.sketch import Sketching, with_squares
 
 _DEFERRED_ROWS = 8
@@ -58,12 +49,7 @@ class SurveyPass(Sketching, Reduction[Answers]):
     state = Answers
 
     def fold(self, blocks: Iterable[Block]) -> Answers:
-        xp, blocks = with_namespace(blocks)
-        asked = self.asked and replace(self.asked, vectors=xp.asarray(self.asked.vectors))
-        return replace(self, asked=asked)._fold(blocks, self._nothing(xp))
-
-    def _fold(self, blocks: Iterable[Block], total: Answers) -> Answers:
-        scratch = Scratch()
+        scratch, total = Scratch(), self._nothing()
         means, product = total.means, total.product
         deferred: list[Floats] = []
         for rows, piece in centred_pieces(blocks, self.dtype, self.missing, scratch, self.design):
@@ -82,7 +68,7 @@ class SurveyPass(Sketching, Reduction[Answers]):
                 deferred.clear()
         if deferred:
             self._add_rows(product, total.block, np.array(deferred))
-        return Answers(means, total.squares, on_host(product), on_host(total.block))
+        return Answers(means, total.squares, product, total.block)
 
     def merge(self, total: Answers, part: Answers) -> Answers:
         means, between = total.means.merge(part.means), _between(total.means, part.means)
@@ -100,7 +86,7 @@ class SurveyPass(Sketching, Reduction[Answers]):
         mirror(total.block)
         return total
 
-    def _nothing(self, xp: Any) -> Answers:
+    def _nothing(self) -> Answers:
         width, n_block, sums = self.n_probes, 0, self.dtype
         if asked := self.asked:
             width = asked.vectors.shape[1] + len(asked.subset) * asked.whole
@@ -108,20 +94,19 @@ class SurveyPass(Sketching, Reduction[Answers]):
             # A model only points the way, so it does without sums of twice the size.
             sums = np.dtype(float) if asked.whole or self.design else asked.vectors.dtype
         size = self.n_features
-        product = xp.zeros((size, width), sums)
-        return Answers(Means.empty(size), np.zeros(size), product, xp.zeros((n_block, n_block)))
+        product = np.zeros((size, width), sums)
+        return Answers(Means.empty(size), np.zeros(size), product, np.zeros((n_block, n_block)))
 
     def _scores(self, piece: Centred, rows: Index, scratch: Scratch) -> Floats:
         """Centred, so that the piece's own mean drops out of its product with them."""
-        values, asked, xp = piece.values, self.asked, namespace(piece.values)
+        values, asked = piece.values, self.asked
         if asked is None:
-            scores: Floats = xp.asarray(self.signs(rows))
+            scores = self.signs(rows)
         else:
             vectors = asked.vectors[_some(piece.columns, self.n_features)]
             width = vectors.shape[1]
             shape = len(rows), width + len(asked.subset) * asked.whole
-            dtype = np.promote_types(values.dtype, vectors.dtype)
-            scores = scratch.array("scores", shape, dtype, is_on_gpu(values))
+            scores = scratch.array("scores", shape, np.result_type(values.dtype, vectors.dtype))
             scores[:, :width] = values @ vectors
             if asked.whole:
                 present, chosen = _gathered(piece, asked.subset, scratch)
@@ -130,15 +115,15 @@ class SurveyPass(Sketching, Reduction[Answers]):
                 target = (
                     slice(width, None) if len(present) == len(asked.subset) else width + present
                 )
-                scores[:, target] = densely(chosen)
+                scores[:, target] = chosen if isinstance(chosen, np.ndarray) else chosen.toarray()
         filled = np.ones(len(rows), bool) if piece.empty is None else ~piece.empty
-        scores -= xp.asarray(filled / piece.means.n_samples, scores.dtype) @ scores
+        scores -= (filled / piece.means.n_samples).astype(scores.dtype) @ scores
         return scores
 
     def _add_block(self, upper: Floats, piece: Centred, scratch: Scratch) -> None:
         assert self.asked is not None
         present, chosen = _gathered(piece, self.asked.subset, scratch)
-        own = upper if len(present) == len(upper) else namespace(upper).zeros((len(present),) * 2)
+        own = upper if len(present) == len(upper) else np.zeros((len(present), len(present)))
         add_gram(own, chosen, scratch)
         if piece.fitted is None:
             offset = piece.means.offset[self.asked.subset[present]][None]
@@ -157,7 +142,6 @@ class SurveyPass(Sketching, Reduction[Answers]):
     def _add_rows(self, product: Floats, upper: Floats, rows: Floats, sign: int = 1) -> None:
         if (asked := self.asked) is None:
             return
-        rows = namespace(product).asarray(rows)
         chosen = rows[:, asked.subset]
         rows = rows.astype(product.dtype, copy=False)
         scores = rows @ asked.vectors
@@ -184,7 +168,7 @@ def _gathered(piece: Centred, subset: Index, scratch: Scratch) -> tuple[Index, M
     places = np.searchsorted(piece.columns, subset)
     present = np.flatnonzero(places < len(piece.columns))
     present = present[piece.columns[places[present]] == subset[present]]
-    if not is_sparse(piece.values):
+    if isinstance(piece.values, np.ndarray):
         return present, scratch.take("subset", piece.values, places[present])
     return present, piece.values[:, places[present]]
 

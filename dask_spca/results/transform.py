@@ -10,19 +10,16 @@ import numpy as np
 import xarray as xr
 from dask.task_spec import DataNode, Task, TaskRef
 
-from dask_spca._util.arrays import Floats, Index, Matrix, densely, is_sparse
-from dask_spca._util.gpu import namespace, on_host
+from dask_spca._util.arrays import Floats, Index, Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.errors import InputError
-from dask_spca.fitting.opening import open_for_pass
 from dask_spca.fitting.preparing import with_steps
-from dask_spca.inputs import Source
+from dask_spca.inputs import Source, open_source
 from dask_spca.inputs.source import bad_feature_error
 from dask_spca.labels import Labels
 from dask_spca.labels.alignment import positions
 from dask_spca.labels.storable import Coordinates
 from dask_spca.options import CovarianceOptions, OpenOptions, TransformOptions, takes
-from dask_spca.passes.planning.blocks import density
 from dask_spca.passes.planning.planner import plan_scores
 from dask_spca.passes.planning.resources import Resources
 from dask_spca.passes.running.locally import in_turns
@@ -73,9 +70,8 @@ def transform(result: Any, data: Any, **options: Any) -> xr.DataArray:
     table, projection = source.table, _Projection.of(fitted, source, read.missing)
     count = fitted.dataset.sizes["component"]
     used = replace(table, selected=projection.columns)
-    resources = Resources.active(read.memory_bytes, read.device)
+    resources = Resources.active(read.memory_bytes)
     schedule = plan_scores(used, resources, count)
-    gpu = resources.card is not None and density(used) is None
     blocks, width = schedule.samples, schedule.band_width or used.width_read
     # A task reuses its buffers from block to block.
     samples = blocks.joined(
@@ -94,7 +90,7 @@ def transform(result: Any, data: Any, **options: Any) -> xr.DataArray:
     name = f"spca-scores-{uuid.uuid4().hex}"
     tasks = {
         **graph,
-        f"{name}-fitted": DataNode(f"{name}-fitted", (projection, blocks, bands, others, gpu)),
+        f"{name}-fitted": DataNode(f"{name}-fitted", (projection, blocks, bands, others)),
     }
     scoring = in_turns(_scores, name, resources.room // schedule.task_bytes or 1)
     for index, box, staged in zip(np.ndindex(samples.counts), boxes, tables, strict=True):
@@ -149,9 +145,9 @@ def _open_like(
     # The columns that these name stay labels, so `lognorm` does not add them to the totals.
     naming: dict[str, Any] = {key: fitted.options.get(key) for key in ("samples", "regress_out")}
     opening = CovarianceOptions(
-        **vars(read.only(OpenOptions)), memory_limit=read.memory_limit, device=read.device, **naming
+        **vars(read.only(OpenOptions)), memory_limit=read.memory_limit, **naming
     )
-    source, bounds = open_for_pass(data, opening, fitted.labels, for_scores=True), fitted.bounds
+    source, bounds = open_source(data, opening, fitted.labels, for_scores=True), fitted.bounds
     if bounds is not None:  # features that the fit lacks have no loading, so any bounds will do
         bounds = np.where(np.isnan(bounds), 0, bounds)[:, positions(source.labels, fitted.labels)]
     table = with_steps(source.table, fitted.options.get("preprocess"), bounds)
@@ -232,29 +228,31 @@ class _Projection:
         gaps = example = np.zeros(block.shape[0], np.intp)
         design, effects = self.design[rows] if self.design else None, self.effects[:, here]
         removed = design.times(effects @ coefficients) if design else 0
-        if is_sparse(block) and np.isfinite(block.data).all():
+        if not isinstance(block, np.ndarray) and np.isfinite(block.data).all():
             # Most of the coefficients are zero too.
             scores = (block @ type(block)(coefficients)).toarray()
             return scores - origin @ coefficients - removed, gaps, example
-        values = shifted(densely(block), origin, scratch)
+        values = shifted(
+            block if isinstance(block, np.ndarray) else block.toarray(), origin, scratch
+        )
         if not np.isfinite(values).all():
-            if (infinite := on_host(np.isinf(values).any(axis=0))).any():
+            if (infinite := np.isinf(values).any(axis=0)).any():
                 feature = self.labels.describe(int(columns[infinite.argmax()]))
                 raise bad_feature_error(feature, "infinity")
             holes = fill_gaps(values, np.zeros(len(columns)))
-            gaps, example = on_host(holes.sum(axis=1)), columns[on_host(holes.argmax(axis=1))]
+            gaps, example = holes.sum(axis=1), columns[holes.argmax(axis=1)]
             if design:  # a gap's residual is zero
-                np.copyto(values, design.times_near(effects, values), where=holes)
-        return on_host(values @ namespace(values).asarray(coefficients)) - removed, gaps, example
+                np.copyto(values, design.sparse() @ effects, where=holes)
+        return values @ coefficients - removed, gaps, example
 
 
 def _scores(
-    fitted: tuple[_Projection, Grid, list[Band], list[Band], bool], table: Table, box: Box
+    fitted: tuple[_Projection, Grid, list[Band], list[Band]], table: Table, box: Box
 ) -> Floats:
-    projection, blocks, bands, others, gpu = fitted
+    projection, blocks, bands, others = fitted
     boxes, scores = blocks.divide(box, 1), np.empty((*box_shape(box), len(projection.constant)))
     scratch = Scratch()
-    with blocks_of(table, Job(boxes, range(len(boxes)), tuple(bands)), 1, gpu) as read:
+    with blocks_of(table, Job(boxes, range(len(boxes)), tuple(bands)), 1) as read:
         for part in boxes:
             own = islice(read, len(bands))
             scores[within(part, box)] = _block_scores(projection, own, others, table, part, scratch)
@@ -286,6 +284,8 @@ def _block_scores(
     for band in others:
         if empty.any():
             rows = table.connect(1).read((box, band), scratch)[np.flatnonzero(empty)]
-            empty[empty] = np.isnan(densely(rows)).all(axis=1)
+            empty[empty] = np.isnan(rows if isinstance(rows, np.ndarray) else rows.toarray()).all(
+                axis=1
+            )
     scores[empty] = np.nan
     return scores.reshape((*box_shape(box), -1))

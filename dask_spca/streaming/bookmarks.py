@@ -6,13 +6,13 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from dask_spca._util.arrays import densely
 from dask_spca._util.packing import digest
 from dask_spca._util.scratch import Scratch
 from dask_spca.errors import InputError
 from dask_spca.inputs import Source
 from dask_spca.table import Part
 from dask_spca.table.file_storage import file_fingerprint
+from dask_spca.table.storage import is_sparse
 from dask_spca.table.versions import Version
 from dask_spca.table.zarr_storage import ZarrStorage
 
@@ -115,5 +115,5 @@ def _sample(source: Source, position: int, length: int) -> str:
         shape = part.features.shape
         cells = tuple(slice(max(n // 2 - reach, 0), min(n // 2 + reach, n)) for n in shape)
         values = part.read(samples, cells, Scratch())
-        seen.append(densely(values))
+        seen.append(values.toarray() if is_sparse(values) else values)
     return digest(seen)

@@ -12,10 +12,9 @@ import xarray as xr
 from dask_spca._util.arrays import Mask
 from dask_spca.errors import InputError
 from dask_spca.fitting.analysis import require_samples
-from dask_spca.fitting.opening import open_for_pass
 from dask_spca.fitting.planned import full_moments, read_planned
 from dask_spca.fitting.preparing import Preparation, Prepared
-from dask_spca.inputs import Source
+from dask_spca.inputs import Source, open_source
 from dask_spca.inputs.source import bad_feature_error
 from dask_spca.labels import Labels
 from dask_spca.labels.covariates import Covariates
@@ -99,7 +98,7 @@ class Covariance:
         The reading options of the first pass apply, unless `options` give others.
         """
         asked = batches.overridden(self._inherited(), "update", options)
-        source = open_for_pass(data, asked, self.labels)
+        source = open_source(data, asked, self.labels)
         bookmarks = _bookmarks(source)
         require_no_overlap(self.bookmarks, bookmarks)
         return self._joined(self._read(source, asked, bookmarks))
@@ -107,7 +106,7 @@ class Covariance:
     def catch_up(self, path: str | PathLike[str], **options: Any) -> "Covariance":
         """This covariance with the samples appended to a store since it last read that store."""
         asked = batches.overridden(self._inherited(), "catch_up", options)
-        source = open_for_pass(path, asked, self.labels)
+        source = open_source(path, asked, self.labels)
         if source.location is None or source.location not in self.bookmarks:
             raise InputError(
                 f"This covariance has not read {source.location} before, so its new samples "

@@ -19,14 +19,13 @@ from dask.core import toposort
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
 
-from dask_spca._util.arrays import Array, Matrix, is_sparse
-from dask_spca._util.gpu import is_on_gpu, namespace, on_host
+from dask_spca._util.arrays import Array, Matrix
 from dask_spca._util.internals import as_task_objects, chunk_type, is_shuffle_barrier, stored_files
 from dask_spca._util.scratch import Scratch
 from dask_spca.table.entries import Entries
 from dask_spca.table.grid import Box, Grid, box_shape, overlap, within
 from dask_spca.table.stamps import Stamps, as_rest, digest_of_files, stamps_of_files
-from dask_spca.table.storage import Graph, Storage, read_only
+from dask_spca.table.storage import Graph, Storage, is_sparse, read_only
 from dask_spca.table.visibility import guarded, stored_arrays
 from dask_spca.table.zarr_storage import ZarrStorage
 
@@ -59,7 +58,6 @@ class DaskStorage(Storage):
         # The grid has no empty chunks, but the keys count them.
         self._numbers = [np.flatnonzero(sizes) for sizes in array.chunks]
         self._threads = 1
-        self.in_gpu = is_on_gpu(chunk_type(array))
         if is_sparse(chunk_type(array)):
             self.density = self._fullest = min(
                 1.0, _ASSUMED_ENTRIES_PER_ROW / max(array.shape[-1], 1)
@@ -132,9 +130,8 @@ class DaskStorage(Storage):
 
     def read(self, box: Box, scratch: Scratch) -> Matrix:
         indices = list(self.grid.touching(box))
-        # A CuPy array cannot be made read-only, so only a copy protects it.
-        copied = self.in_gpu or (len(indices) > 1 and self.density is None)
-        out = scratch.array("stored", box_shape(box), self.dtype, self.in_gpu) if copied else None
+        copied = len(indices) > 1 and self.density is None
+        out = scratch.array("stored", box_shape(box), self.dtype) if copied else None
         cuts: dict[Any, Any] = {
             ("cut", *index): Task(
                 ("cut", *index), _Cut(self.grid.box(index), box, out), TaskRef(self._key(index))
@@ -142,7 +139,7 @@ class DaskStorage(Storage):
             for index in indices
         }
         graph = ancestors(self.graph, map(self._key, indices)) | cuts
-        if self._threads > 1 and len(indices) > 1 and not self.in_gpu:  # streams go by thread
+        if self._threads > 1 and len(indices) > 1:
             pieces = dask.threaded.get(graph, list(cuts), num_workers=self._threads, callbacks=())
         else:
             pieces = dask.local.get_sync(graph, list(cuts), callbacks=())
@@ -192,7 +189,7 @@ class DaskStorage(Storage):
     def fingerprint(self) -> str:
         corner = self.array.blocks[(0,) * self.array.ndim].compute()
         stores = [ZarrStorage(array).fingerprint() for array in stored_arrays(self.array)]
-        return str(dask.base.tokenize(self.name, on_host(corner), stores))
+        return str(dask.base.tokenize(self.name, corner, stores))
 
 
 class _Share:
@@ -221,16 +218,16 @@ class _Cut:
         if is_sparse(chunk):
             from scipy.sparse import csr_array
 
-            piece = csr_array(on_host(chunk.tocsr()))
+            piece = csr_array(chunk.tocsr())
             piece = piece if box_shape(self.source) == piece.shape else piece[self.source]
             if self.out is None:
                 return piece
             piece = piece.toarray()
         else:
-            piece = (chunk if is_on_gpu(self.out) else np.asanyarray(on_host(chunk)))[self.source]
+            piece = np.asanyarray(chunk)[self.source]
         if self.out is None:
             return read_only(piece)
-        self.out[self.target] = namespace(self.out).asarray(piece)
+        self.out[self.target] = piece
         return (self.target, piece.mask) if np.ma.is_masked(piece) else None
 
 

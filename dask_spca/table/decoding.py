@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from dask_spca._util.arrays import Array, Mask, Matrix, is_sparse
+from dask_spca._util.arrays import Array, Mask, Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.errors import InputError
+from dask_spca.table.storage import is_sparse
 
 _MOST_FLAGS = 8  # the codes that a product may have for land, coast, no data and so on
 

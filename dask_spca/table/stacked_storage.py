@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from dask.task_spec import DataNode, GraphNode, Task
 
-from dask_spca._util.arrays import Floats, Index, Matrix, is_sparse
+from dask_spca._util.arrays import Floats, Index, Matrix
 from dask_spca._util.packing import digest
 from dask_spca._util.scratch import Scratch
 from dask_spca.table.entries import Entries
 from dask_spca.table.grid import Box, Grid, box_shape, spanned
 from dask_spca.table.stamps import Stamps
-from dask_spca.table.storage import Graph, Storage
+from dask_spca.table.storage import Graph, Storage, is_sparse
 
 _LEAST_CHUNK_BYTES = 2**20  # smaller ones, such as the rows of an array in memory, are joined
 

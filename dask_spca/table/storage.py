@@ -10,7 +10,7 @@ import numpy as np
 from dask.task_spec import DataNode, GraphNode
 from dask.typing import Key
 
-from dask_spca._util.arrays import Matrix, is_sparse
+from dask_spca._util.arrays import Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.table.entries import PIECE, Entries
 from dask_spca.table.grid import Box, Grid, within
@@ -29,7 +29,6 @@ class Storage(ABC):
     density: float | None = None  # the share of stored entries if sparse
     resident = False  # in this process's memory, so that reading is free
     computed = False  # the output of a dask graph
-    in_gpu = False  # its blocks are CuPy arrays
     quick = False  # reading it again costs no more than filling fresh memory with it
     remote = False  # reads wait on a network
     reading_bytes = 0.0  # what a read holds besides copies of its own block and chunks
@@ -82,6 +81,11 @@ class Storage(ABC):
     def measured(self) -> "Storage":
         """The same array with its real `density`, where only reading some of it can tell."""
         return self
+
+
+def is_sparse(values: Any) -> bool:
+    # Duck typing spares dense work the import of scipy.sparse.
+    return hasattr(values, "tocsr") and hasattr(values, "nnz")
 
 
 def read_only(values: Any) -> Any:

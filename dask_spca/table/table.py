@@ -1,7 +1,7 @@
 """Reads any rows and columns of one or more arrays as a matrix, with no rechunking."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 from dask.task_spec import DataNode, GraphNode, Task
 
-from dask_spca._util.arrays import Floats, Index, Mask, Matrix, densely, is_sparse
-from dask_spca._util.gpu import namespace, on_host
+from dask_spca._util.arrays import Floats, Index, Mask, Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.table.decoding import Decoding
 from dask_spca.table.grid import Box, Grid, box_shape, flat_positions, shared_grid
-from dask_spca.table.storage import REQUEST_BYTES, Graph, Storage
+from dask_spca.table.storage import REQUEST_BYTES, Graph, Storage, is_sparse
 
 _LEAST_READ = 2**20  # bytes; asking a file for less takes as long
 
@@ -72,7 +71,6 @@ class Band:
 
 
 type Region = tuple[Box, Band]
-type Move = Callable[[Matrix], Matrix]  # to the host or to the GPU
 
 
 @dataclass(frozen=True)
@@ -214,12 +212,8 @@ class Table:
         )
         return [self.band(group[group >= 0]) for group in groups if group.max() >= 0]
 
-    def read(self, region: Region, scratch: Scratch, move: Move = on_host) -> Matrix:
-        """A block in stored units, with NaN where a value is missing. A dense one is moved."""
-        block = self._read_rows(region, scratch)
-        return block if is_sparse(block) else move(block)
-
-    def _read_rows(self, region: Region, scratch: Scratch) -> Matrix:
+    def read(self, region: Region, scratch: Scratch) -> Matrix:
+        """A block in stored units, with NaN where a value is missing."""
         if self.kept is None:
             return self._read_box(*region, scratch)
         samples, band = region
@@ -234,7 +228,7 @@ class Table:
             from scipy.sparse import vstack
 
             return vstack([block for _, block in blocks], format="csr")
-        out = self._empty("rows", len(self.rows_in(samples)), band, scratch)
+        out = scratch.array("rows", (len(self.rows_in(samples)), len(band.columns)), self.dtype)
         for rows, block in blocks:
             out[rows] = block
         return out
@@ -262,15 +256,10 @@ class Table:
             places = np.arange(len(band.columns))
             order = np.argsort(np.concatenate([places[tile.target] for tile in band.tiles]))
             return hstack([block for _, block in blocks], format="csr")[:, order].sorted_indices()
-        out = self._empty("band", math.prod(box_shape(samples)), band, scratch)
+        out = scratch.array("band", (math.prod(box_shape(samples)), len(band.columns)), self.dtype)
         for tile, block in blocks:
-            out[:, tile.target] = namespace(out).asarray(densely(block))
+            out[:, tile.target] = block.toarray() if is_sparse(block) else block
         return out
-
-    def _empty(self, name: str, n_rows: int, band: Band, scratch: Scratch) -> Matrix:
-        """On the GPU if any of the band's values are there already."""
-        there = any(self.parts[tile.part].storage.in_gpu for tile in band.tiles)
-        return scratch.array(name, (n_rows, len(band.columns)), self.dtype, there)
 
     def _read_tile(self, samples: Box, tile: Tile, scratch: Scratch) -> Matrix:
         part = self.parts[tile.part]

@@ -8,11 +8,12 @@ from typing import Literal
 
 import numpy as np
 
-from dask_spca._util.arrays import Array, Matrix, is_sparse
+from dask_spca._util.arrays import Array, Matrix
 from dask_spca._util.packing import digest
 from dask_spca._util.scratch import Scratch
 from dask_spca.errors import InputError
 from dask_spca.table.grid import Box, box_shape
+from dask_spca.table.storage import is_sparse
 from dask_spca.table.table import Part, Table
 
 logger = logging.getLogger("dask_spca")

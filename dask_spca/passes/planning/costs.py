@@ -22,7 +22,6 @@ class Costs:
     sweep_rate: float = 4e9  # bytes through a few elementwise operations
     float32_rate: float = 9e10  # floating-point operations
     sparse_rate: float = 4e9  # the same, between a sparse and a dense matrix
-    densifies: bool = False  # sparse blocks are multiplied as dense ones, as on a GPU
     merge_rate: float = 5e8  # bytes of a task's result that are made, moved and merged
     matrix_seconds: float = 2e-8  # per entry of a full covariance, to merge and solve it
     scout_seconds: float = 0.07  # to solve on a scout and check its answer

@@ -81,7 +81,7 @@ def _sweeping_seconds(table: Table, costs: Costs) -> float:
 
 def _gram_seconds(table: Table, costs: Costs, width: int) -> float:
     dense = table.n_rows * float(width) ** 2
-    share = None if costs.densifies else density(table)
+    share = density(table)
     operations = dense if share is None else min(gram_cost(dense * share**2, dense).values())
     return operations * table.dtype.itemsize / 4 / costs.float32_rate
 

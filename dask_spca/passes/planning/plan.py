@@ -110,14 +110,6 @@ class Plan:
         own = self.kept_bytes + max(*(one.working_bytes for one in schedules), self.solving_bytes)
         return self.base_bytes + max([own, *(other.peak_memory for other in self._others)])
 
-    @property
-    def gpu_memory(self) -> int:
-        """Zero if the passes run on the CPU."""
-        own = max(one.gpu_bytes for one in (self.schedule, self.fallback) if one)
-        if not (self.halves and self.halves.each):
-            return own
-        return max(own, max(self.halves.together, 1) * self.halves.each.gpu_memory)
-
     def __str__(self) -> str:
         schedule = self.schedule
         passes = str(self.passes) if self._own_passes == 1 else f"usually {self.passes}"
@@ -136,6 +128,4 @@ class Plan:
             "tasks": f"{schedule.n_tasks} a pass, {schedule.concurrency} at a time per process",
             "peak memory": f"{format_bytes(self.peak_memory)} per process",
         }
-        if self.gpu_memory:
-            rows["GPU memory"] = f"{format_bytes(self.gpu_memory)} per process"
         return "\n".join(f"{name:<14}{value}" for name, value in rows.items())

@@ -40,7 +40,6 @@ _STREAMED: dict[Route, Cut] = {Route.BY_ROWS: "rows", Route.BY_COLUMNS: "columns
 _SEARCH_BYTES, _SEARCHED = 6000, (4_000, 20_000)  # per feature that the solver searches at once
 _LARGEST_PEEK = 2**26  # cells decoded to see one sample
 _DRIVER_SECONDS = 0.5  # to solve between the passes
-_AMPLE = 2**50  # bytes
 _NEAR = 1.6  # times the reduced route, when that has doubts to settle
 _WORTH_NO_DOUBT = 8  # seconds
 _LARGEST_EXACT_RANK = 640  # beyond it, a model of the data is quicker to solve on
@@ -131,16 +130,13 @@ def _plan_scouted(work: Workload, resources: Resources) -> Plan | None:
     plan = _plan_streamed(work, resources) if work.checkable else None
     if plan is None or plan.route != Route.BY_ROWS or plan.schedule.rereads > 1:
         return None
-    seconds = scouted_seconds(
-        work, suited(work, resources, plan.route).rates, plan.n_probes, plan.n_whole
-    )
+    seconds = scouted_seconds(work, resources.costs, plan.n_probes, plan.n_whole)
     waiting = resources.costs.scout_seconds * resources.threads * resources.processes
     return replace(plan, seconds=seconds + waiting)
 
 
 def plan_scores(table: Table, resources: Resources, n_components: int) -> Schedule:
     """For `transform`, on a table of the features that have a loading."""
-    resources = resources.without_gpu()  # its small tasks share a card, a block at a time
     demand = scores_demand(table, resources.costs, n_components)
     planner = partial(schedule_pass, table, demand=demand, cut="tiles", durable=False)
     if schedule := planner(resources):
@@ -150,8 +146,7 @@ def plan_scores(table: Table, resources: Resources, n_components: int) -> Schedu
 
 def plan_summary(table: Table, resources: Resources, per_column: float, durable: bool) -> Plan:
     """For a pass that gives so many bytes for each column, which it can add up tile by tile."""
-    # Decoding bounds it, so a GPU would add nothing.
-    table, resources = table.measured(), resources.without_gpu()
+    table = table.measured()
     demand = summary_demand(table, resources.costs, per_column)
     planner = partial(schedule_pass, table, demand=demand, cut="tiles", durable=durable)
     if schedule := planner(resources):
@@ -163,11 +158,6 @@ def _refusal(
     what: str, planner: Callable[[Resources], Any], resources: Resources, remedy: str
 ) -> InputError:
     needed = resources.memory
-    if resources.card and not planner(replace(resources, memory=_AMPLE)):
-        return InputError(
-            f"{what} does not fit in the {format_bytes(resources.card.memory)} that the GPU has "
-            f"free. Use device='cpu', or {remedy}."
-        )
     while not planner(replace(resources, memory=needed)):
         needed += needed // 8 + 1
     return InputError(
@@ -176,19 +166,8 @@ def _refusal(
     )
 
 
-def suited(work: Workload, resources: Resources, route: Route) -> Resources:
-    """Sparse blocks go to a GPU only for a full covariance that is quicker when they are dense."""
-    if resources.card is None or density(work.table) is None:
-        return resources
-    quicker = (
-        full_demand(work, resources.rates).seconds < full_demand(work, resources.costs).seconds
-    )
-    return resources if route == Route.FULL and quicker else resources.without_gpu()
-
-
 def _plan_full(work: Workload, resources: Resources) -> Plan | None:
-    resources = suited(work, resources, Route.FULL)
-    table, costs, demand = work.table, resources.rates, full_demand(work, resources.rates)
+    table, costs, demand = work.table, resources.costs, full_demand(work, resources.costs)
     schedule = schedule_pass(table, resources, demand, "rows", work.durable)
     if schedule is None:
         return None
@@ -211,8 +190,7 @@ def _plan_reduced(work: Workload, resources: Resources) -> Plan | None:
 
 def _plan_streamed(work: Workload, resources: Resources) -> Plan | None:
     """The most probes that leave room for a pass at nearly full speed; else the quickest plan."""
-    resources = suited(work, resources, Route.BY_ROWS)
-    table, costs, plans = work.table, resources.rates, []
+    table, costs, plans = work.table, resources.costs, []
     cores = resources.threads * resources.processes
     choices = [(costs.probe_choices[0], True), *((count, False) for count in costs.probe_choices)]
     for (choice, roomy), route in product(choices, [r for r in _STREAMED if r in costs.routes]):
@@ -235,7 +213,7 @@ def _plan_streamed(work: Workload, resources: Resources) -> Plan | None:
         if schedule and solving <= resources.room:
             seconds = pass_seconds(table, costs, demand, schedule)
             # With fewer tasks than cores, only BLAS and decoding keep the others busy.
-            if schedule.concurrency * resources.processes < min(2, cores) and not resources.card:
+            if schedule.concurrency * resources.processes < min(2, cores):
                 seconds += stored_bytes(table) / costs.sweep_rate + 0.3 * demand.seconds
             plan = _plan(route, table, schedule, USUAL_PASSES * seconds + _DRIVER_SECONDS)
             plans.append(

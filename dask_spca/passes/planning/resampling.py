@@ -10,7 +10,7 @@ from dask_spca.passes.planning.blocks import stored_bytes
 from dask_spca.passes.planning.costs import Route
 from dask_spca.passes.planning.demands import Workload, full_demand, pass_seconds
 from dask_spca.passes.planning.plan import Halves, Plan
-from dask_spca.passes.planning.planner import make_plan, suited
+from dask_spca.passes.planning.planner import make_plan
 from dask_spca.passes.planning.resources import Resources
 from dask_spca.passes.planning.schedule import schedule_pass
 from dask_spca.reductions.folds import Folds
@@ -37,8 +37,7 @@ def _from_folds(
     plan: Plan, work: Workload, resources: Resources, folds: Folds, n_fits: int
 ) -> Plan | None:
     """One pass keeps each fold's moments, from which the whole and every half are merged."""
-    resources = suited(work, resources, Route.FULL)
-    table, costs = work.table, resources.rates
+    table, costs = work.table, resources.costs
     one = full_demand(work, costs)
     # A task meets every fold if they are interleaved. Otherwise all tasks together meet each once.
     met = len(folds) if folds.interleaved else 1
@@ -86,8 +85,7 @@ def _in_memory(work: Workload, resources: Resources, method: Method, n_fits: int
 def _in_passes(work: Workload, resources: Resources, method: Method, n_fits: int) -> Halves:
     """As many splits at a time as memory holds. Both halves of one are needed together."""
     streamed = tuple(r for r in resources.costs.routes if r not in (Route.KEPT, Route.FACTORED))
-    share, card = _with_room(resources, resources.room // 2), resources.card
-    share = replace(share, card=card and replace(card, memory=card.memory // 2))
+    share = _with_room(resources, resources.room // 2)
     each = _fitting(work, replace(share, costs=replace(share.costs, routes=streamed)), method)
     if each is None:
         raise InputError(
@@ -95,10 +93,7 @@ def _in_passes(work: Workload, resources: Resources, method: Method, n_fits: int
             f"{format_bytes(resources.memory)} has room for one only. Double memory_limit, or "
             "select fewer features."
         )
-    most = resources.room // each.peak_memory
-    if card and each.gpu_memory:
-        most = min(most, card.memory // each.gpu_memory)
-    return Halves(n_fits, each, min(n_fits, most // 2 * 2))
+    return Halves(n_fits, each, min(n_fits, 2 * (resources.room // (2 * each.peak_memory))))
 
 
 def _with_room(resources: Resources, room: int) -> Resources:

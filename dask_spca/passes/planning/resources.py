@@ -3,7 +3,6 @@
 import logging
 import multiprocessing.pool
 import sys
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -19,10 +18,8 @@ from dask.base import get_scheduler, named_schedulers
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 
-from dask_spca._util.gpu import Card, find_card
 from dask_spca._util.internals import pool_size
 from dask_spca._util.machine import machine_memory, release_free_memory
-from dask_spca.errors import InputError
 from dask_spca.passes.planning.costs import Costs
 
 logger = logging.getLogger("dask_spca")
@@ -45,7 +42,6 @@ class Resources:
     in_process: bool = True  # tasks run in this process
     libraries: int = 0  # bytes that Python and the libraries take in a process
     costs: Costs = field(default_factory=lambda: dask.config.get("spca_costs", Costs()))
-    card: Card | None = None  # a process's share of its GPU, if the passes are to use one
 
     @property
     def base(self) -> int:
@@ -59,40 +55,7 @@ class Resources:
         return self.memory - self.base
 
     @classmethod
-    def active(cls, memory_limit: int | None, device: str = "cpu") -> "Resources":
-        found = cls._of_scheduler(memory_limit)
-        return replace(found, card=found._share_of_card()) if device == "gpu" else found
-
-    def _share_of_card(self) -> Card:
-        cards = (
-            list(self.client.run(find_card).values())
-            if self.client
-            else [find_card()] * self.processes
-        )
-        if not cards:
-            raise InputError(
-                "device='gpu' plans for the workers' cards, and no worker has joined yet. Call "
-                "client.wait_for_workers(1) first."
-            )
-        sharing = Counter(card.place for card in cards)
-        return Card(
-            cards[0].place,
-            min(card.memory // sharing[card.place] for card in cards),
-            min(card.rate / sharing[card.place] for card in cards),
-        )
-
-    @property
-    def rates(self) -> Costs:
-        """`costs`, with each thread's share of the GPU for dense products."""
-        if self.card is None:
-            return self.costs
-        return replace(self.costs, float32_rate=self.card.rate / self.threads, densifies=True)
-
-    def without_gpu(self) -> "Resources":
-        return replace(self, card=None)
-
-    @classmethod
-    def _of_scheduler(cls, memory_limit: int | None) -> "Resources":
+    def active(cls, memory_limit: int | None) -> "Resources":
         chosen = dask.config.get("scheduler", None)
         # Asking dask would import distributed, only to find that it has no client.
         get = named_schedulers.get(chosen.lower()) if isinstance(chosen, str) else None

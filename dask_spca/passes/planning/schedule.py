@@ -8,7 +8,6 @@ from typing import Literal
 
 from dask_spca.passes.planning.blocks import Blocks, stored_bytes
 from dask_spca.passes.planning.resources import Resources
-from dask_spca.reductions.centring import PIECE_ROWS
 from dask_spca.table import Grid, Table
 
 # Tiles are blocks of rows, which are cut into bands where a row of chunks is large.
@@ -21,10 +20,6 @@ _TASKS_PER_THREAD = 16
 _SHORTEST_TASK = 0.5  # seconds; cores idle for a moment between tasks
 _NETWORK_COST = 2  # how many times longer merging takes between processes
 _OVERHEAD = 1 / 40  # the share of a task's time that merging may take
-BLOCKS_AHEAD = 2  # that wait on a GPU, for each thread that reads
-JOINED_BYTES = 2**29  # beyond which no more blocks are stacked for a GPU
-_STACK_COPIES = 8  # its blocks, itself, the one before, and what centring and float64 take
-_CUDA_BYTES = 900 * 10**6  # that CuPy and its libraries take on the host
 
 
 @dataclass(frozen=True)
@@ -51,7 +46,6 @@ class Schedule:
     threads: int  # for BLAS and decoding, per task
     rereads: float  # how often a chunk is decoded in one pass
     working_bytes: int  # per process
-    gpu_bytes: int = 0  # per process; none if the pass runs on the CPU
 
     @property
     def task_bytes(self) -> int:
@@ -72,9 +66,7 @@ def schedule_pass(
         return None
     cut = "rows" if table.needs_whole_rows else cut
     schedules = _Pass(table, resources, demand, cut, durable).from_best_to_smallest()
-    card = resources.card.memory if resources.card else 0
-    fitting = (s for s in schedules if s.working_bytes <= resources.room and s.gpu_bytes <= card)
-    return next(fitting, None)
+    return next((one for one in schedules if one.working_bytes <= resources.room), None)
 
 
 @dataclass(frozen=True)
@@ -134,11 +126,7 @@ class _Pass:
         table, costs = self.table, self.resources.costs
         remote = any(storage.remote for storage in table.storages)
         cells = costs.block_bytes * (_REMOTE_BLOCKS if remote else 1) / self._blocks.bytes_per_cell
-        if self.resources.card:  # blocks are made dense and stacked there
-            rows = JOINED_BYTES / 4 / table.dtype.itemsize / max(table.n_columns, 1)
-            cells = min(cells, rows * table.width_read)
-        else:
-            cells = max(cells, self.demand.efficient_rows * table.width_read)
+        cells = max(cells, self.demand.efficient_rows * table.width_read)
         lanes = self.resources.threads * self.resources.processes
         # Small blocks would leave too few requests in flight.
         tasks = lanes if remote and not self.durable else self._task_count(lanes)
@@ -167,48 +155,18 @@ class _Pass:
         """A `lean` schedule has one task per lane, so that no result waits to be merged."""
         table, resources, demand = self.table, self.resources, self.demand
         samples, width, n_blocks, cells = self._cut_into(cells, slabs)
-        # On a GPU one task holds the sums, and the threads read for it.
-        readers = concurrency if resources.card and resources.in_process else 1
-        concurrency //= readers
         lanes = concurrency * resources.processes
-        one_each = (lean or resources.card) and resources.in_process and not self.durable
+        one_each = lean and resources.in_process and not self.durable
         n_tasks = max(1, min(n_blocks, lanes if one_each else self._task_count(lanes)))
         concurrency = min(concurrency, n_tasks)
         threads = resources.threads // concurrency if resources.client is None else 1
         # A spare task keeps every thread busy while results are merged in order.
         window = concurrency + (not lean and concurrency == resources.threads)
         working = demand.shared_bytes + min(n_tasks, window + 1) * demand.result_bytes
-        gpu_bytes = 0.0
-        if resources.card is None:
-            reading = self._blocks.memory(samples, cells, threads)
-        else:  # pinned buffers are rounded up to a power of two
-            threads, reading = readers, 2 * readers * self._blocks.memory(samples, cells, 1)
-            working += _CUDA_BYTES
-            gpu_bytes = concurrency * self._gpu_bytes(samples, width, readers)
-        working += concurrency * (demand.task_bytes + reading)
+        working += concurrency * (demand.task_bytes + self._blocks.memory(samples, cells, threads))
         rereads = max(1.0, table.samples.largest / max(samples.largest, 1))
         if slabs and self._blocks.sparse:
             rereads = max(1.0, len(samples) / len(table.samples))
         return Schedule(
-            samples,
-            width,
-            n_tasks,
-            concurrency,
-            window,
-            threads,
-            rereads,
-            int(working),
-            math.ceil(gpu_bytes),
+            samples, width, n_tasks, concurrency, window, threads, rereads, int(working)
         )
-
-    def _gpu_bytes(self, samples: Grid, width: int | None, readers: int) -> float:
-        """Of one task: its sums, the blocks that wait, and the copies of a stack of them."""
-        table, demand = self.table, self.demand
-        read = table.width_read if table.needs_whole_rows else table.n_columns
-        if width is not None:
-            read = min(read, max(width, *(part.features.largest for part in table.parts)))
-        row = max(read, 1) * table.dtype.itemsize
-        block = max(samples.largest, 1) * row
-        stack = block + (width is None) * min(JOINED_BYTES, min(PIECE_ROWS, table.n_rows) * row)
-        waiting = (BLOCKS_AHEAD + 1) * readers * block
-        return demand.result_bytes + demand.task_bytes + waiting + _STACK_COPIES * stack

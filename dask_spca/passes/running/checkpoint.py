@@ -132,11 +132,8 @@ def _resumed(saved: Plan, fresh: Schedule, resources: Resources, folder: Path) -
     old, per_task = saved.schedule, saved.schedule.task_bytes
     # A worker runs as many tasks as it has threads, whatever we would prefer.
     for pace in (fresh,) if resources.client else (fresh, old):
-        # Each thread that feeds a GPU holds a block, as a task did.
-        holders = pace.concurrency * (pace.threads if pace.gpu_bytes and not old.gpu_bytes else 1)
-        if saved.kept_bytes + per_task * holders <= resources.room:
-            keys = "concurrency", "window", "threads", "gpu_bytes"
-            running = {key: getattr(pace, key) for key in keys}
+        if saved.kept_bytes + per_task * pace.concurrency <= resources.room:
+            running = {key: getattr(pace, key) for key in ("concurrency", "window", "threads")}
             return replace(saved, schedule=replace(old, **running))
     raise InputError(
         f"The tasks of the checkpoint {folder} need {format_bytes(per_task)} each, too much "

@@ -25,11 +25,9 @@ from dask_spca._util.scratch import Scratch
 from dask_spca.passes.planning.resources import Resources
 from dask_spca.passes.planning.schedule import Schedule
 from dask_spca.passes.running.checkpoint import Checkpoint
-from dask_spca.passes.running.feeding import joined, read_to_gpu
 from dask_spca.passes.running.locally import run_locally
 from dask_spca.passes.running.on_cluster import run_on_cluster, stop_if_cancelled
 from dask_spca.reductions import Block, Reduction
-from dask_spca.reductions.centring import PIECE_ROWS
 from dask_spca.table import Band, Grid, Region, Table
 from dask_spca.table.grid import Box
 from dask_spca.table.storage import Graph
@@ -138,8 +136,7 @@ class Runner:
         kernel = f"spca-kernel-{token}"
         if not self.resources.in_process:  # another process cannot reach the event or the bar
             after_block = stop_if_cancelled if self.resources.client else _carry_on
-        gpu = bool(self.schedule.gpu_bytes and self.resources.card)
-        work = partial(_fold, after_block, self.schedule.threads, gpu)
+        work = partial(_fold, after_block, self.schedule.threads)
         # Otherwise tasks would go to the worker that holds the kernel.
         tasks = [
             producing_task(
@@ -157,40 +154,28 @@ def _carry_on() -> None:
 def _fold[T](
     after_block: Callable[[], None],
     threads: int,
-    gpu: bool,
     reduction: Reduction[T],
     table: Table,
     job: Job,
 ) -> T:
-    rows = PIECE_ROWS if len(job.bands) == 1 else 1
-    with blocks_of(table, job, threads, gpu, after_block, rows) as blocks:
+    with blocks_of(table, job, threads, after_block) as blocks:
         return reduction.fold(blocks)
 
 
 @contextmanager
 def blocks_of(
-    table: Table,
-    job: Job,
-    threads: int,
-    gpu: bool,
-    after_block: Callable[[], None] = _carry_on,
-    rows: int = 1,
+    table: Table, job: Job, threads: int, after_block: Callable[[], None] = _carry_on
 ) -> Iterator[Iterator[Block]]:
-    """How every task reads, in a pass or in `transform`, with BLAS held to its threads.
-
-    For a GPU, the threads read, and blocks are joined up to so many `rows`.
-    """
-    read = (
-        read_to_gpu(table.connect(1), job, threads) if gpu else _read(table.connect(threads), job)
-    )
+    """How every task reads, in a pass or in `transform`, with BLAS held to its threads."""
+    read = _read(table.connect(threads), job)
 
     def blocks() -> Iterator[Block]:
         for (box, band), values in zip(job, read, strict=True):
             yield Block(values, table.rows_in(box), band.columns)
             after_block()
 
-    with blas_threads(1 if gpu else threads), closing(read):
-        yield joined(blocks(), rows) if gpu else blocks()
+    with blas_threads(threads), closing(read):
+        yield blocks()
 
 
 def _read(table: Table, job: Job) -> Generator[Matrix]:
