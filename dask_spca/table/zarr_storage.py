@@ -4,8 +4,9 @@ import copy
 import json
 import logging
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -76,18 +77,18 @@ class ZarrStorage(Storage):
         spec = {
             "driver": f"zarr{self.array.metadata.zarr_format}",
             "kvstore": {"driver": "file", "path": f"{self.folder}/"},
-            "context": {
-                "data_copy_concurrency": {"limit": threads},
-                "file_io_concurrency": {"limit": 2 * threads},
-            },
         }
+        # Memory stores would be shared through a context, so each gets a child of its own.
+        context = tensorstore.Context(
+            {"memory_key_value_store": {}}, _pools(threading.get_ident(), threads)
+        )
         try:
             if self.remote:
                 files = self.array.metadata.to_buffer_dict(default_buffer_prototype())
                 metadata = json.loads(files[metadata_key(self.array)].to_bytes())
                 spec |= {"kvstore": {"driver": "memory"}, "metadata": metadata}
-                return tensorstore.open(spec, create=True).result()
-            return tensorstore.open(spec, read=True).result()
+                return tensorstore.open(spec, create=True, context=context).result()
+            return tensorstore.open(spec, read=True, context=context).result()
         except ValueError as error:
             logger.info("Reading %s with zarr's own, slower reader: %s", self.location, error)
             return None
@@ -179,6 +180,14 @@ class ZarrStorage(Storage):
 
     def prefix_fingerprint(self, axis: int, length: int) -> str:
         return ZarrFiles(self.array, self.folder, self._files).prefix_fingerprint(axis, length)
+
+
+@cache
+def _pools(reader: int, threads: int) -> Any:
+    """tensorstore's thread pools for one reading thread, kept from task to task."""
+    return tensorstore.Context(
+        {"data_copy_concurrency": {"limit": threads}, "file_io_concurrency": {"limit": 2 * threads}}
+    )
 
 
 def _forked() -> bool:
