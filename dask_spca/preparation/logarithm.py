@@ -12,8 +12,8 @@ _CACHED_CELLS = 2**15
 
 
 def log1p(values: Floats, out: Floats) -> Floats:
-    """Elsewhere, float32 is three times quicker as log(1 + x) and what that sum rounds away."""
-    if not (isinstance(values, np.ndarray) and values.dtype == np.float32 and _only_log_is_quick()):
+    """Without them, log(1 + x) plus what that sum rounds away is three times as quick."""
+    if not (values.dtype == np.float32 and _only_log_is_quick()):
         return np.log1p(values, out=out)
     flags: Any = ("external_loop", "buffered", "zerosize_ok")
     uses: Any = (["readonly"], ["writeonly"])
