@@ -12,6 +12,7 @@ from helpers import planted, stored
 from test_plans_fit_memory import peak_of, two_threads  # noqa: F401 - a fixture
 
 import dask_spca as spca
+from dask_spca.passes.planning.resources import _libraries_within
 
 
 def counts(entries, width):
@@ -102,6 +103,12 @@ def test_memory_that_was_freed_does_not_count_against_the_limit():
     before = psutil.Process().memory_info().rss
     spca.plan(planted(), memory_limit="4GB")
     assert psutil.Process().memory_info().rss < before - 100 * 10**6
+
+
+def test_a_higher_limit_never_leaves_less_room():
+    limits = np.arange(250, 700, 5) * 10**6
+    room = [limit - _libraries_within(limit, 210 * 10**6) for limit in limits]
+    assert (np.diff(room) > 0).all()
 
 
 def test_plan_and_the_estimator_take_a_grid_of_mostly_land_as_fit_does(tmp_path):

@@ -81,10 +81,7 @@ class Resources:
         if memory_limit is not None:
             release_free_memory()
         held, whole = psutil.Process().memory_info().rss, machine_memory()
-        loaded = (held // _BASE_STEP + 1) * _BASE_STEP
-        # Some is left for later imports and for BLAS, whose buffers small matrices hardly touch.
-        tight = memory_limit is not None and memory_limit < loaded + 6 * _BASE_STEP
-        libraries = min(loaded + (1 if tight else 2) * _BASE_STEP, _LARGEST_BASE)
+        libraries = _libraries_within(memory_limit or whole, held)
         memory = memory_limit or int(min(whole * _DEFAULT_SHARE, libraries + 0.9 * (whole - held)))
         found = cls(get, None, cores, 1, max(memory, 1), True, libraries)
         if not found.base:
@@ -101,6 +98,16 @@ class Resources:
         if self.in_process:
             return replace(self, memory=self.room - kept, libraries=0)
         return Resources(dask.threaded.get, None, _cores(None), 1, self.room - kept)
+
+
+def _libraries_within(limit: int, held: int) -> int:
+    """What the process holds, and some for later imports and the buffers of BLAS.
+
+    Small matrices hardly touch those, so a tight limit sets aside less.
+    """
+    loaded = (held // _BASE_STEP + 1) * _BASE_STEP
+    spare = (limit - loaded) // 2 - _BASE_STEP
+    return min(loaded + min(max(spare, _BASE_STEP), 2 * _BASE_STEP), _LARGEST_BASE)
 
 
 def _cores(pool: Any) -> int:
