@@ -6,7 +6,11 @@ from problems import EPS, adjusted, dense, factors, loadings_of, supports
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import dask_spca as spca
+from dask_spca.options import SolverOptions
 from dask_spca.solver import leading_eigenvalues, tuning
+from dask_spca.solver.search.power import Count, evaluate
+from dask_spca.solver.search.waves import _jacobi_step
+from dask_spca.solver.settings import Settings
 
 COUNT, SIZE = 26, 16
 
@@ -37,6 +41,13 @@ def test_components_below_float32_resolution_are_found(planted):
     matrix = planted * np.outer(scale, scale)
     found = loadings_of(matrix, n_components=4 * SIZE + 4, n_nonzero=SIZE)
     assert adjusted(matrix, found)[-4:].min() > 20  # noise alone gives about 1.5
+
+
+def test_a_start_that_has_no_variance_left_does_not_overflow():
+    operator, rule = dense(np.ones((3, 3))), Count(2)
+    start = evaluate(operator, rule, np.array([[1.0, -1, 0]]) / np.sqrt(2))
+    found = _jacobi_step(operator, rule, start, Settings.of(SolverOptions(), EPS, 1))
+    np.testing.assert_allclose(np.linalg.norm(found.f, axis=1), 1)
 
 
 def test_too_many_components_for_the_rank_are_refused():

@@ -8,7 +8,7 @@ from dask_spca.solver.operators import Operator
 from dask_spca.solver.search.power import Count, Iterates, better, evaluate
 from dask_spca.solver.search.single import Candidate, Search
 from dask_spca.solver.selection import first_largest, largest, unit, varied
-from dask_spca.solver.settings import Settings, Status
+from dask_spca.solver.settings import FLOAT64_SLACK, Settings, Status
 
 
 def wave(search: Search, n_nonzero: int, most: int) -> list[Candidate]:
@@ -50,8 +50,10 @@ def _jacobi_step(operator: Operator, rule: Count, now: Iterates, settings: Setti
 
     Unlike a power step, this judges members and outsiders alike, so it makes many swaps at once.
     """
-    own = operator.diagonal / now.variance[:, None]
-    pull = settings.constraint.project(now.product / now.variance[:, None] - own * now.f)
+    # Earlier components may have taken all the variance of a start.
+    variance = np.maximum(now.variance, FLOAT64_SLACK * operator.diagonal.max())[:, None]
+    own = operator.diagonal / variance
+    pull = settings.constraint.project(now.product / variance - own * now.f)
     f: Floats = pull / np.maximum(1 - own, tuning.LEAST_CURVATURE)
     f = unit(f * largest(f * pull, rule.n_nonzero, settings.tie))
     return better(evaluate(operator, rule, f), now, settings.tie)
