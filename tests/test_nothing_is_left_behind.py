@@ -73,11 +73,11 @@ def test_sparse_data_needs_no_place_for_numbas_cache(monkeypatch):
     from scipy.sparse import random_array
 
     monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
-    monkeypatch.delitem(sys.modules, "dask_spca.reductions.sparse_gram", raising=False)
+    monkeypatch.delitem(sys.modules, "dask_spca.reductions.sparse_loops", raising=False)
     matrix = random_array((20_000, 400), density=0.1, rng=np.random.default_rng(0), format="csr")
     with dask.config.set(scheduler="synchronous"):
         found = spca.covariance(matrix).matrix
-    assert "dask_spca.reductions.sparse_gram" in sys.modules
+    assert "dask_spca.reductions.sparse_loops" in sys.modules
     np.testing.assert_allclose(found, np.cov(matrix.toarray().T), atol=1e-12)
 
 

@@ -16,3 +16,9 @@ type Matrix = Any
 
 def is_real(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+def read_only(values: Any) -> Any:
+    view = values.view()
+    view.flags.writeable = False
+    return view

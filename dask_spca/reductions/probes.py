@@ -10,7 +10,7 @@ from dask_spca._util.arrays import Floats, Index, Mask, Matrix
 from dask_spca._util.scratch import Scratch
 from dask_spca.reductions.centring import PIECE_ROWS, fill_gaps, row_pieces, shifted
 from dask_spca.reductions.covariates import Design, Effects
-from dask_spca.reductions.products import add_gram, add_product
+from dask_spca.reductions.products import add_gram, add_product, inner, times
 from dask_spca.reductions.reduction import Block, Memory, Reduction, Sizes
 
 
@@ -75,7 +75,7 @@ class RowProbePass(Reduction[RowProbe]):
                 self.shift.fill(values)
                 if vectors.shape[1]:
                     # Centred scores sum to zero over a pass, so the left factor needs no remainder.
-                    add_product(product, values, values @ vectors - mean_score)
+                    add_product(product, values, times(values, vectors) - mean_score)
                 if len(subset):
                     chosen = scratch.take("subset", values, subset) if dense else values[:, subset]
                     add_gram(upper, chosen, scratch)
@@ -114,9 +114,9 @@ class ColumnProbePass(Reduction[ColumnProbe]):
             values = self.shift.on(here).apply(block.values, scratch)
             chosen = values[:, np.flatnonzero(self.subset[here])]
             features.append(here)
-            products.append(values.T @ self.scores)
+            products.append(inner(values, self.scores))
             gathered.append(chosen if isinstance(chosen, np.ndarray) else chosen.toarray())
-            new_scores += values @ self.vectors[here]
+            new_scores += times(values, self.vectors[here])
         return ColumnProbe(tuple(features), tuple(products), tuple(gathered), new_scores)
 
     def merge(self, total: ColumnProbe, part: ColumnProbe) -> ColumnProbe:

@@ -1,6 +1,7 @@
 """Matrix products in a block's own precision, summed in float64 without large temporaries."""
 
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,8 @@ _MIRROR_TILE = 256
 _CACHED_CELLS = 2**17
 # The cost of one multiply-add on sparse entries, in units of a dense one.
 _SCIPY_COST, _NUMBA_COST = 300, 40
-_WORTH_LOADING_NUMBA = 10**7
+_NUMBA_PAIRS, _NUMBA_ENTRIES = 10**7, 10**6
+_NUMBA_VECTORS = 24  # with fewer, SciPy is as quick
 
 
 def add_gram(upper: Floats, values: Matrix, scratch: Scratch) -> None:
@@ -44,9 +46,14 @@ def add_gram(upper: Floats, values: Matrix, scratch: Scratch) -> None:
 def gram_cost(pairs: float, dense: float) -> dict[str, float]:
     """The work of each way to multiply sparse data with so many pairs of entries, or of cells."""
     costs = {"scipy": pairs * _SCIPY_COST, "blas": dense}
-    if pairs > _WORTH_LOADING_NUMBA and find_spec("numba"):
+    if worth_numba(pairs=pairs):
         costs["numba"] = pairs * _NUMBA_COST
     return costs
+
+
+def worth_numba(pairs: float = 0, entries: float = 0) -> bool:
+    """Whether sparse data has enough entries, or pairs of them, to repay loading it."""
+    return (pairs > _NUMBA_PAIRS or entries > _NUMBA_ENTRIES) and bool(find_spec("numba"))
 
 
 def _add_sparse_gram(upper: Floats, values: Matrix, scratch: Scratch) -> None:
@@ -54,7 +61,7 @@ def _add_sparse_gram(upper: Floats, values: Matrix, scratch: Scratch) -> None:
     costs = gram_cost(pairs, float(values.shape[0]) * values.shape[1] ** 2)
     cheapest = min(costs, key=costs.__getitem__)
     if cheapest == "numba":
-        from dask_spca.reductions.sparse_gram import add_upper_gram
+        from dask_spca.reductions.sparse_loops import add_upper_gram
 
         add_upper_gram(upper, values)
     elif cheapest == "scipy":
@@ -84,4 +91,26 @@ def add_product(total: Floats, left: Matrix, right: Floats, rows: Index | None =
     for start in range(0, left.shape[1], step):
         span = slice(start, start + step)
         target = span if rows is None or len(rows) == len(total) else rows[span]
-        total[target] += (left[:, span] if dense else left).T @ right
+        total[target] += inner(left[:, span] if dense else left, right)
+
+
+def inner(left: Matrix, right: Floats) -> Floats:
+    """`left.T @ right`, for a block and a few columns of scores."""
+    if isinstance(left, np.ndarray):
+        return (right.T @ left).T  # BLAS is up to twice as quick this way round
+    loops = _loops_for(left, right)
+    return loops.transposed_times(left, right) if loops else left.T @ right
+
+
+def times(block: Matrix, vectors: Floats) -> Floats:
+    """`block @ vectors`."""
+    loops = None if isinstance(block, np.ndarray) else _loops_for(block, vectors)
+    return loops.times(block, vectors) if loops else block @ vectors
+
+
+def _loops_for(block: Matrix, dense: Floats) -> Any:
+    if dense.shape[1] < _NUMBA_VECTORS or not worth_numba(entries=block.nnz):
+        return None
+    from dask_spca.reductions import sparse_loops
+
+    return sparse_loops

@@ -22,6 +22,7 @@ from dask_spca.reductions.centring import (
 )
 from dask_spca.reductions.covariates import CovariateSums, Design, Effects
 from dask_spca.reductions.means import Means
+from dask_spca.reductions.products import inner, times
 from dask_spca.reductions.reduction import Block, Memory, Reduction, Sizes
 
 _SQUARED_ROWS = 512
@@ -113,10 +114,10 @@ class ColumnSketchPass(Sketching, Reduction[ColumnSketch]):
                 if len(best := best[merits[best] > least]):
                     found = Largest(used[best], merits[best], _series(piece, best))
                     largest = _largest(self.n_largest, largest, found)
-            directions = piece.values.T @ signs - np.outer(offset, signs[present].sum(axis=0))
+            directions = inner(piece.values, signs) - np.outer(offset, signs[present].sum(axis=0))
             directions *= weight[:, None]
             size = max(np.abs(directions).max(initial=0), np.finfo(float).tiny)
-            scores = piece.values @ (directions / size).astype(piece.values.dtype)
+            scores = times(piece.values, (directions / size).astype(piece.values.dtype))
             product += size * scores.astype(float)
             product[present] -= offset @ directions
         return ColumnSketch(means, squares, product, filled, cross, largest)

@@ -14,7 +14,7 @@ from dask_spca._util.scratch import Scratch
 from dask_spca.reductions.centring import Centred, centred_pieces, require_complete
 from dask_spca.reductions.covariates import Effects
 from dask_spca.reductions.means import Means
-from dask_spca.reductions.products import add_gram, add_product, mirror
+from dask_spca.reductions.products import add_gram, add_product, mirror, times
 from dask_spca.reductions.reduction import Block, Memory, Reduction, Sizes, covariate_bytes
 from dask_spca.reductions.sketch import Sketching, with_squares
 
@@ -107,7 +107,7 @@ class SurveyPass(Sketching, Reduction[Answers]):
             width = vectors.shape[1]
             shape = len(rows), width + len(asked.subset) * asked.whole
             scores = scratch.array("scores", shape, np.result_type(values.dtype, vectors.dtype))
-            scores[:, :width] = values @ vectors
+            scores[:, :width] = times(values, vectors)
             if asked.whole:
                 present, chosen = _gathered(piece, asked.subset, scratch)
                 if len(present) < len(asked.subset):

@@ -19,13 +19,13 @@ from dask.core import toposort
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
 
-from dask_spca._util.arrays import Array, Matrix
+from dask_spca._util.arrays import Array, Matrix, read_only
 from dask_spca._util.internals import as_task_objects, chunk_type, is_shuffle_barrier, stored_files
 from dask_spca._util.scratch import Scratch
 from dask_spca.table.entries import Entries
 from dask_spca.table.grid import Box, Grid, box_shape, overlap, within
 from dask_spca.table.stamps import Stamps, as_rest, digest_of_files, stamps_of_files
-from dask_spca.table.storage import Graph, Storage, is_sparse, read_only
+from dask_spca.table.storage import Graph, Storage, is_sparse
 from dask_spca.table.visibility import guarded, stored_arrays
 from dask_spca.table.zarr_storage import ZarrStorage
 

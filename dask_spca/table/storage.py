@@ -10,7 +10,7 @@ import numpy as np
 from dask.task_spec import DataNode, GraphNode
 from dask.typing import Key
 
-from dask_spca._util.arrays import Matrix
+from dask_spca._util.arrays import Array, Matrix, read_only
 from dask_spca._util.scratch import Scratch
 from dask_spca.table.entries import PIECE, Entries
 from dask_spca.table.grid import Box, Grid, within
@@ -88,10 +88,9 @@ def is_sparse(values: Any) -> bool:
     return hasattr(values, "tocsr") and hasattr(values, "nnz")
 
 
-def read_only(values: Any) -> Any:
-    view = values.view()
-    view.flags.writeable = False
-    return view
+def _shared(values: Array) -> Array:
+    """The same memory, but not as a view: SciPy copies one that is much shorter than its base."""
+    return np.frombuffer(np.ascontiguousarray(values).data.toreadonly(), values.dtype)
 
 
 class InMemory(Storage):
@@ -115,8 +114,8 @@ class InMemory(Storage):
         rows, columns = local
         first, last = self.values.indptr[[rows.start, rows.stop]]
         arrays = (
-            read_only(self.values.data[first:last]),
-            read_only(self.values.indices[first:last]),
+            _shared(self.values.data[first:last]),
+            _shared(self.values.indices[first:last]),
             self.values.indptr[rows.start : rows.stop + 1] - first,
         )
         block = type(self.values)(arrays, shape=(rows.stop - rows.start, self.values.shape[1]))

@@ -15,7 +15,7 @@ from dask_spca.passes.planning.scouting import SCOUTED
 from dask_spca.reductions import Missing, MomentsPass
 from dask_spca.reductions.centring import PIECE_ROWS
 from dask_spca.reductions.probes import ColumnProbePass, RowProbePass
-from dask_spca.reductions.products import gram_cost
+from dask_spca.reductions.products import gram_cost, worth_numba
 from dask_spca.reductions.reduction import Memory, Reduction, Sizes
 from dask_spca.reductions.sketch import ColumnSketchPass
 from dask_spca.reductions.survey import SurveyPass
@@ -87,8 +87,9 @@ def _gram_seconds(table: Table, costs: Costs, width: int) -> float:
 
 
 def _numba_bytes(table: Table, width: int) -> int:
-    pairs = table.n_rows * (width * (density(table) or 0)) ** 2
-    return _NUMBA_BYTES["numba" in sys.modules] * ("numba" in gram_cost(pairs, 0))
+    per_row = width * (density(table) or 0)
+    needed = worth_numba(table.n_rows * per_row**2, table.n_rows * per_row)
+    return _NUMBA_BYTES["numba" in sys.modules] * needed
 
 
 def _piece_bytes(work: Workload) -> float:
