@@ -108,6 +108,7 @@ DENSE_BOUND = 10  # with more features per non-zero, the dense eigenvalue is far
 # The low-rank model
 MAX_PASSES = 12  # a model that is still changing by now has no low-rank structure to find
 SETTLED = 1e-4  # a pass is not worth a smaller relative gain
+SETTLED_MANY = 3e-4  # among many components some can always gain, and passes cost more
 SETTLED_PREDICTING = 3e-3  # the model promises too much of features whose noise it has not seen
 STILL_UNKNOWN = 0.02  # the share of a feature's variance that the scores are taken to miss
 SETTLED_FREE, SETTLED_SIZE = 5e-3, 2e-2  # looser where the count is free, as variance follows it

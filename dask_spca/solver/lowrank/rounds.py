@@ -253,7 +253,8 @@ def _same(old: Proposal, new: Proposal, options: SolverOptions) -> bool:
         same_size = (np.abs(new.sizes - old.sizes) <= tuning.SETTLED_SIZE * old.sizes).all()
         return bool(same_size and (np.abs(change) <= tuning.SETTLED_FREE * old.adjusted).all())
     gain = change.sum() if options.refine else np.abs(change).sum()
-    enough = tuning.SETTLED_PREDICTING if options.predicting else tuning.SETTLED
+    enough = tuning.SETTLED_MANY if options.count >= tuning.MANY else tuning.SETTLED
+    enough = tuning.SETTLED_PREDICTING if options.predicting else enough
     return bool(gain <= enough * old.adjusted.sum())
 
 

@@ -86,14 +86,27 @@ def quick_proposal(model: Model, options: SolverOptions) -> Proposal:
     """Good enough to show the size of the components' variances, and where they lie."""
     pool = _likeliest(model, options, _QUICK_POOL)
     operator = model.estimate(pool).restrict(np.arange(len(pool)))
-    return solve_on(
-        model, pool, operator, replace(_rough(options), refine=False), None, _QUICK_EFFORT
-    )
+    # Many components are found in waves, which are quicker but count on refinement.
+    options = replace(_rough(options), refine=options.refine and options.count >= tuning.MANY)
+    return solve_on(model, pool, operator, options, None, _QUICK_EFFORT)
 
 
 def first_proposal(model: Model, options: SolverOptions, max_pool: int) -> Proposal:
     """A fit on the model before any pass has looked at loadings."""
-    pool = _likeliest(model, options, max_pool)
+    size = len(model.diagonal)
+    if options.by_variance_alone and options.sized and options.count >= tuning.MANY:
+        # A search for many is slow, and far from all features may be worth it.
+        few = _likeliest(model, options, 2 * sum(options.sizes(size)))
+        if 2 * len(few) < min(max_pool, size):
+            proposal = _searched(model, options, few)
+            # On the model, no component has more variance than the reach of one of its features.
+            reach = (proposal.sizes.max() - 1) * model.low_rank.diagonal + model.diagonal
+            if np.delete(reach, few).max() < proposal.adjusted.min():
+                return proposal
+    return _searched(model, options, _likeliest(model, options, max_pool))
+
+
+def _searched(model: Model, options: SolverOptions, pool: Index) -> Proposal:
     # A long search pays only where the model holds enough of the variance to tell optima apart.
     held = float(model.low_rank.diagonal.sum() / model.diagonal.sum())
     effort = 0.5 + tuning.FIRST_EFFORT * held**2
@@ -151,8 +164,8 @@ def working_set(model: Model, fits: list[tuple[SolverOptions, Proposal]], room: 
     held = int(chosen.sum())
     # If components are well above the model's noise, it would show any rival, so few suffice.
     background = np.median(model.eigenvalues(max(len(model.gram), 1)))
-    if all(proposal.adjusted.min() > 2 * background for _, proposal in fits):
-        room = min(room, max(tuning.SMALL_WORKING_SET, 4 * held))
+    few = all(proposal.adjusted.min() > 2 * background for _, proposal in fits)
+    room = min(room, max(tuning.SMALL_WORKING_SET * (1 if few else 2), 4 * held))
     for position, (options, proposal) in enumerate(fits, start=1):
         share = held + (room - held) * position // (2 * len(fits))
         _fill(chosen, list(pulls_on(model, options, proposal)), share)
