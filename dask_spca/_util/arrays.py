@@ -1,4 +1,4 @@
-"""Names for the kinds of array that the layers hand to each other."""
+"""The kinds of array that the layers hand to each other, and small helpers for them."""
 
 from typing import Any
 
@@ -13,6 +13,8 @@ type Mask = NDArray[np.bool_]
 # A NumPy matrix or a SciPy CSR array, samples by features.
 type Matrix = Any
 
+GOLDEN = (5**0.5 - 1) / 2
+
 
 def is_real(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
@@ -22,3 +24,8 @@ def read_only(values: Any) -> Any:
     view = values.view()
     view.flags.writeable = False
     return view
+
+
+def scattered(count: int, length: int) -> Index:
+    """Positions spread over a length, so irregularly that no season or other period lines up."""
+    return (np.arange(count) * GOLDEN % 1 * length).astype(np.intp)

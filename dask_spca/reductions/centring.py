@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dask_spca._util.arrays import Array, Floats, Index, Mask, Matrix
+from dask_spca._util.arrays import Array, Floats, Index, Mask, Matrix, scattered
 from dask_spca._util.scratch import Scratch
 from dask_spca.reductions.covariates import CovariateSums, Design, split
 from dask_spca.reductions.means import Means
@@ -18,7 +18,6 @@ type Missing = Literal["raise", "mean", "drop_features"]
 FLOAT32_RANGE = (1e-13, 1e15)
 PIECE_ROWS = 4096  # float32 sums stay accurate, and BLAS is at full speed
 _DENSIFIED_BYTES = 2**25
-_GOLDEN = (np.sqrt(5) - 1) / 2
 
 
 class BadFeature(Exception):
@@ -157,8 +156,7 @@ def _typical_values(block: Array) -> Array:
     small counts stay exact.
     """
     size = 81 if len(block) >= 1024 else 27 if len(block) >= 256 else 9
-    # Irregular spacing, so that no season or other period lines up with it.
-    rows = block[(np.arange(size) * _GOLDEN % 1 * len(block)).astype(np.intp)]
+    rows = block[scattered(size, len(block))]
     while len(rows) > 1:
         a, b, c = rows.reshape(3, len(rows) // 3, rows.shape[1])
         rows = np.fmax(np.fmin(a, b), np.fmin(np.fmax(a, b), c))

@@ -2,13 +2,13 @@
 
 import math
 
+from dask_spca._util.arrays import GOLDEN
 from dask_spca.table import Grid, Table
 from dask_spca.table.grid import Box
 
 SCOUTED = 0.1  # of the samples
 _BOXES = 8  # at least, where the chunks allow: sorted data differs from place to place
 _ENOUGH_ROWS = 2**15  # more would show little else
-_GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 def halves(table: Table, blocks: Grid) -> tuple[list[Box], list[Box]]:
@@ -21,7 +21,7 @@ def halves(table: Table, blocks: Grid) -> tuple[list[Box], list[Box]]:
     chosen: list[Box] = []
     for i in range(count):
         # Irregular spacing, so that no season or other period lines up with it.
-        number, within = divmod((i + (i + 1) * _GOLDEN % 1) / count * len(holding), 1)
+        number, within = divmod((i + (i + 1) * GOLDEN % 1) / count * len(holding), 1)
         pieces = table.samples.divide(blocks[holding[int(number)]], rows)
         pieces = [piece for piece in pieces if len(table.rows_in(piece))]
         if (box := pieces[int(within * len(pieces))]) not in chosen:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dask_spca._util.arrays import Floats, Index, Mask
+from dask_spca._util.arrays import Floats, Index, Mask, scattered
 from dask_spca.solver import tuning
 from dask_spca.solver.eigen import descending_eigh, leading_pairs
 from dask_spca.solver.operators import Operator, blocks
@@ -15,8 +15,7 @@ from dask_spca.solver.settings import ROUGH_TIE, Settings
 class _Scan:
     """How much variance each column of the covariance promises, read only as far as needed.
 
-    Cutting the column of `features[i]` to `sizes[j]` entries gives a variance of at least
-    `promise[i, j]` times that feature's own.
+    `promise[i, j]` sums the `sizes[j]` largest squared slopes of any feature on `features[i]`.
     """
 
     def __init__(self, operator: Operator, prior: Floats, settings: Settings) -> None:
@@ -26,7 +25,7 @@ class _Scan:
         self.promise: Floats = np.empty((0, len(self.sizes)))
 
     def neighbours(self, n_nonzero: int) -> Floats:
-        """For each of `features`, the variance that its best companions add, over its own."""
+        """For each of `features`, the summed squared slopes of its best companions."""
         operator = self.operator
         if n_nonzero == 1:
             return np.zeros(len(self.features))
@@ -34,7 +33,7 @@ class _Scan:
         wanted = np.clip(tuning.SCAN_HITS * operator.size / n_nonzero, least, most)
         count = self.settings.afford(wanted, 16, operator.size)
         if count > 1.3 * len(self.features):
-            new = np.setdiff1d(_shortlist(self.prior, count), self.features, assume_unique=True)
+            new = np.setdiff1d(_sample(self.prior, count), self.features, assume_unique=True)
             self.features = np.concatenate([self.features, new])
             self.promise = np.vstack([self.promise, _promise(operator, new, self.sizes)])
         rung = np.abs(np.log(self.sizes / n_nonzero)).argmin()
@@ -75,9 +74,11 @@ class Starts:
         """The `count` or so columns of what is left that promise most with `n_nonzero` entries."""
         left = np.maximum(operator.diagonal, 0)
         neighbours, scanned = self.scan.neighbours(n_nonzero), self.scan.features
-        expected = left.copy()
         # Neighbours tend to have lost the same share of their variance as the feature has.
-        expected[scanned] *= 1 + neighbours * left[scanned] / self.scan.operator.diagonal[scanned]
+        neighbours *= left[scanned] / self.scan.operator.diagonal[scanned]
+        # Exact for a group of like features, however weakly they correlate.
+        expected = left.copy()
+        expected[scanned] *= 1 + np.sqrt((n_nonzero - 1) * neighbours)
         chosen = np.union1d(_shortlist(expected, count), [first_largest(left, ROUGH_TIE)])
         return operator.rows(chosen)
 
@@ -106,6 +107,18 @@ def _directions(operator: Operator, settings: Settings) -> Floats:
     start = settings.rng.standard_normal((tuning.DIRECTIONS, operator.size))
     pairs = leading_pairs(operator, start, tol=1e-2, max_iter=tuning.DIRECTION_STEPS)
     return np.asarray(pairs.vectors * np.sqrt(np.maximum(pairs.values, 0))[:, None])
+
+
+def _sample(scores: Floats, count: int) -> Index:
+    """About `count` features of positive score: a shortlist, and as many taken blindly.
+
+    Features of little variance can make a strong pattern together, and no score shows which.
+    """
+    chosen = _shortlist(scores, (count + 1) // 2)
+    others = np.setdiff1d(np.flatnonzero(scores), chosen, assume_unique=True)
+    if len(others) > count // 2:
+        others = others[scattered(count // 2, len(others))]
+    return np.union1d(chosen, others)
 
 
 def _shortlist(scores: Floats, count: int) -> Index:
