@@ -85,7 +85,7 @@ class Scout:
         if blind or n_samples < 2 or not seen.size.any():
             return self._questions(seen, np.zeros((len(seen.in_use), 0))), False
         scale = self._scale(seen)[seen.in_use] / np.sqrt(n_samples - 1)
-        survey = seen.survey(scale, np.zeros((len(scale), 0)))
+        survey = seen.survey(scale, np.zeros((len(scale), 0)), 0)
         found = NO_NOMINATION
         if self.request.scaling.center:
             expected = survey.as_if_of(self.runner.table.n_rows, n_samples)

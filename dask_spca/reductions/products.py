@@ -97,7 +97,8 @@ def add_product(total: Floats, left: Matrix, right: Floats, rows: Index | None =
 def inner(left: Matrix, right: Floats) -> Floats:
     """`left.T @ right`, for a block and a few columns of scores."""
     if isinstance(left, np.ndarray):
-        return (right.T @ left).T  # BLAS is up to twice as quick this way round
+        # With many rows, BLAS is up to twice as quick the other way round.
+        return np.asarray((right.T @ left).T if len(left) > 2 * right.shape[1] else left.T @ right)
     loops = _loops_for(left, right)
     return loops.transposed_times(left, right) if loops else left.T @ right
 

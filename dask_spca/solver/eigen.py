@@ -24,7 +24,7 @@ class Eigenpairs(NamedTuple):
 def leading_eigenvalues(operator: Operator, k: int, eps: float) -> Floats:
     """The `k` largest eigenvalues, about as accurate as products of precision `eps` allow."""
     if isinstance(operator, Factored) and operator.factor.shape[1] <= tuning.MAX_GRAM:
-        values = np.linalg.eigvalsh(gram(operator.factor))[::-1]
+        values = np.linalg.eigvalsh(operator.gram)[::-1]
     elif operator.size <= max(tuning.SMALL, 12 * k):
         values = np.linalg.eigvalsh(operator.submatrix(np.arange(operator.size)))[::-1]
     else:
@@ -118,10 +118,13 @@ def _new_directions(rows: Floats, basis: Floats) -> Floats:
     return rows
 
 
-def orthonormal(columns: Floats) -> Floats:
-    """A basis of the span of tall `columns`, made in place, which spares a QR's copies."""
+def orthonormal(columns: Floats, most: int | None = None) -> Floats:
+    """A basis of tall `columns`, or of their `most` strongest directions.
+
+    It is made in place, which spares a QR's copies.
+    """
     for _ in range(2):  # the second round repairs what the first lost to rounding
-        mix = whitening(gram(columns), 1e-14, relative=True)
+        mix = whitening(gram(columns), 1e-14, relative=True)[:, -(most or 0) :]
         for rows in blocks(len(columns), 1, 1 << 12):
             columns[rows, : mix.shape[1]] = columns[rows] @ mix
         columns, stretch = columns[:, : mix.shape[1]], np.linalg.norm(mix, axis=0)

@@ -163,6 +163,10 @@ class Factored(Operator):
         self.diagonal = np.einsum("ij,ij->i", factor, factor, dtype=np.float64)
         self.explicit_limit = max(tuning.SMALL, min(2 * self.factor.shape[1], tuning.FACTORED_COPY))
 
+    @cached_property
+    def gram(self) -> Floats:
+        return gram(self.factor)
+
     def narrow(self, index: Index) -> Operator:
         return Factored(self.factor[index]) if 2 * len(index) <= self.size else _Window(self, index)
 

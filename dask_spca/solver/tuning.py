@@ -113,6 +113,7 @@ SETTLED_PREDICTING = 3e-3  # the model promises too much of features whose noise
 STILL_UNKNOWN = 0.02  # the share of a feature's variance that the scores are taken to miss
 SETTLED_FREE, SETTLED_SIZE = 5e-3, 2e-2  # looser where the count is free, as variance follows it
 FIRST_POOL, FIRST_EFFORT = 20_000, 2  # the first search is wide, since later ones stay near it
+SPARE_RANK = 19  # directions beyond the components, where only eigenvalues are asked of them
 MAX_REPOOLS = 8  # a pool stops moving well before this
 SMALL_WORKING_SET = 1000  # a pass takes hardly longer for this many than for none
 CEILING_SAMPLE, CEILING_EFFORT = 30_000, 0.2  # a non-negative ceiling only has to be near

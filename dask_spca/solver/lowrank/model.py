@@ -1,13 +1,12 @@
 """What the passes have shown so far of a covariance too large to hold."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from dask_spca._util.arrays import Floats, Index
 from dask_spca.solver.eigen import descending_eigh, whitening
-from dask_spca.solver.operators import Dense, Factored, Operator, Ridged, blocks, gram
+from dask_spca.solver.operators import Dense, Factored, Operator, Ridged, blocks
 from dask_spca.solver.settings import TINY, rank_tolerance
 
 
@@ -20,7 +19,7 @@ class Model:
     subset: Index
     block: Floats
     eps: float
-    stray: Floats | None = None  # how much each feature shares with others beyond the model
+    stray: Floats | None = None  # the squared length of each row that the first model missed
     n_samples: float = np.inf
 
     @classmethod
@@ -28,9 +27,13 @@ class Model:
         factor[diagonal <= 0] = 0
         return cls(Factored(factor), diagonal, np.empty(0, dtype=np.intp), np.empty((0, 0)), eps)
 
-    @cached_property
+    @property
     def gram(self) -> Floats:
-        return gram(self.low_rank.factor)
+        return self.low_rank.gram
+
+    def reach(self, size: int) -> Floats:
+        """By the model, a component of this size has at most the variance given for a member."""
+        return (size - 1) * self.low_rank.diagonal + self.diagonal
 
     def eigenvalues(self, count: int) -> Floats:
         """The largest eigenvalues of the low-rank part."""

@@ -49,8 +49,8 @@ class Passes(Protocol):
     def nominated(self) -> tuple[Index, Floats]:
         """The working set that the first pass has gathered, which may be empty, and S on it."""
 
-    def survey(self, loadings: Floats) -> Survey:
-        """Asked for once. If it takes a pass, that measures the nominated `loadings` too."""
+    def survey(self, loadings: Floats, rank: int) -> Survey:
+        """Asked for once. Any pass that it takes measures `loadings`, and `rank` directions."""
 
     def recall(self, loadings: Floats) -> Floats | None:
         """`S @ loadings`, if that takes no further pass."""
@@ -126,11 +126,19 @@ def _start(
     blank = Model.of(np.zeros((size, 0)), passes.diagonal, eps)
     nominees = [_nominee(replace(blank, subset=subset, block=block), one) for one in budgets]
     rows = [nominee.rows(size) for nominee in nominees if nominee]
-    survey = passes.survey(np.vstack([np.empty((0, size)), *rows]).T)
-    clear = [
-        nominee is not None and one.by_variance_alone and survey.rules_out_rivals(nominee)
-        for one, nominee in zip(budgets, nominees, strict=True)
-    ]
+
+    def unrivalled(survey: Survey) -> list[bool]:
+        return [
+            nominee is not None and one.by_variance_alone and survey.rules_out_rivals(nominee)
+            for one, nominee in zip(budgets, nominees, strict=True)
+        ]
+
+    # Where the variances alone rule out any rival, a small model will do.
+    plain = all(unrivalled(Survey.of(blank.low_rank.factor, passes.diagonal, eps)))
+    plain = plain and all(one.sized for one in budgets)
+    rank = budgets[0].count + tuning.SPARE_RANK if plain else passes.max_rank
+    survey = passes.survey(np.vstack([np.empty((0, size)), *rows]).T, rank)
+    clear = unrivalled(survey)
     hidden = survey.hides_a_direction(budgets[0].count)
     if passes.full_route_is_near and (hidden or not all(clear)):
         return None

@@ -99,9 +99,7 @@ def first_proposal(model: Model, options: SolverOptions, max_pool: int) -> Propo
         few = _likeliest(model, options, 2 * sum(options.sizes(size)))
         if 2 * len(few) < min(max_pool, size):
             proposal = _searched(model, options, few)
-            # On the model, no component has more variance than the reach of one of its features.
-            reach = (proposal.sizes.max() - 1) * model.low_rank.diagonal + model.diagonal
-            if np.delete(reach, few).max() < proposal.adjusted.min():
+            if np.delete(model.reach(proposal.sizes.max()), few).max() < proposal.adjusted.min():
                 return proposal
     return _searched(model, options, _likeliest(model, options, max_pool))
 
@@ -169,7 +167,12 @@ def working_set(model: Model, fits: list[tuple[SolverOptions, Proposal]], room: 
     for position, (options, proposal) in enumerate(fits, start=1):
         share = held + (room - held) * position // (2 * len(fits))
         _fill(chosen, list(pulls_on(model, options, proposal)), share)
-    return _fill(chosen, _merits(model, fits[0][0]), room)
+    if model.stray is not None and not options.predicting:
+        # A pattern that the model has not resolved shows in what its features share beyond it.
+        size = int(proposal.sizes.max())
+        reach = model.reach(size) + np.sqrt((size - 1) * model.stray)
+        _fill(chosen, [reach], room - (room - int(chosen.sum())) // 3)
+    return _fill(chosen, _merits(model, options), room)
 
 
 def _rough(options: SolverOptions) -> SolverOptions:

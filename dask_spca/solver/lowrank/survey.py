@@ -27,6 +27,7 @@ class Survey:
     shared: Floats  # M_jj, before the random probes joined the model
     stray: Floats  # |R_j|^2; infinite without random probes
     n_random: int = 0  # the last columns of the model, which came from them
+    expected: Floats | None = None  # the variances of all the samples, after a survey of some
 
     @classmethod
     def of(cls, factor: Floats, diagonal: Floats, eps: float) -> "Survey":
@@ -46,8 +47,11 @@ class Survey:
         least = weights.min(where=model.diagonal > 0, initial=np.inf)
         extended = extend_model(factor, signs, products, model.eps)
         added = extended.shape[1] - factor.shape[1]
-        model = replace(Model.of(extended, model.diagonal, model.eps), stray=stray)
-        return Survey(model, self.shared, stray / least if least > 0 else self.stray, added)
+        model = Model.of(extended, model.diagonal, model.eps)
+        if not 0 < least < np.inf:
+            return Survey(model, self.shared, self.stray, added)
+        model = replace(model, stray=stray / weights.mean(where=model.diagonal > 0))
+        return Survey(model, self.shared, stray / least, added)
 
     def plus_outer(self, vector: Floats) -> "Survey":
         """Of second moments. In float32, a large mean would drown the variance around it."""
@@ -60,13 +64,16 @@ class Survey:
         """What a survey of all the samples should show, if those surveyed stand for them."""
         missed = self._missed
         noise = np.minimum(_MOST_SEEN * missed * (missed.sum() / n_surveyed), self.stray)
-        return replace(self, stray=self.stray - noise * (1 - n_surveyed / n_samples))
+        unseen = 1 - n_surveyed / n_samples
+        expected = _steadied(self.model.diagonal, unseen * 2 / n_surveyed)
+        return replace(self, stray=self.stray - noise * unseen, expected=expected)
 
     def rivals(self, sizes: Index, variances: Floats) -> Mask:
         """The features that could carry a component of one of these sizes to its variance."""
         marked, missed = np.zeros(len(self.shared), dtype=bool), self._missed
+        own = self.model.diagonal if self.expected is None else self.expected
         for size in np.unique(sizes):
-            reach = size * self.model.diagonal
+            reach = size * own
             if size > 1:
                 strays = np.sqrt((size - 1) * self.stray / _LEAST_SEEN)
                 reach = np.minimum(reach, size * self.shared + missed + strays)
@@ -97,3 +104,17 @@ class Survey:
     @property
     def _missed(self) -> Floats:
         return np.maximum(self.model.diagonal - self.shared, 0)
+
+
+def _steadied(variances: Floats, noise: float) -> Floats:
+    """Without the spread that sampling adds, which is a variance of `noise` in their logarithms.
+
+    Each moves towards their mean as far as noise explains their spread, but no further than noise
+    could have carried it (Efron and Morris's limited translation).
+    """
+    logs = np.log(variances[varying := variances > 0])
+    chance = np.sqrt(2 * noise * np.log(len(logs)))
+    pull = (logs - logs.mean()) * noise / max(logs.var(), noise, TINY)
+    steadied = variances.copy()
+    steadied[varying] *= np.exp(-np.clip(pull, -chance, chance))
+    return steadied
