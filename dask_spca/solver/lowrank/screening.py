@@ -162,8 +162,8 @@ def working_set(model: Model, fits: list[tuple[SolverOptions, Proposal]], room: 
     held = int(chosen.sum())
     # If components are well above the model's noise, it would show any rival, so few suffice.
     background = np.median(model.eigenvalues(max(len(model.gram), 1)))
-    few = all(proposal.adjusted.min() > 2 * background for _, proposal in fits)
-    room = min(room, max(tuning.SMALL_WORKING_SET * (1 if few else 2), 4 * held))
+    if all(proposal.adjusted.min() > 2 * background for _, proposal in fits):
+        room = min(room, max(tuning.SMALL_WORKING_SET, 4 * held))
     for position, (options, proposal) in enumerate(fits, start=1):
         share = held + (room - held) * position // (2 * len(fits))
         _fill(chosen, list(pulls_on(model, options, proposal)), share)
