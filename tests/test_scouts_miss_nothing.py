@@ -8,6 +8,7 @@ from helpers import CountingStore, assert_exact, assert_same_fit, planted, store
 
 import dask_spca as spca
 from dask_spca.passes.planning.costs import Costs, Route
+from dask_spca.reductions.survey import SurveyPass
 
 N_SAMPLES, N_FEATURES, CHUNK = 4000, 700, 100
 FIT = {"n_components": 3, "n_nonzero": 8}
@@ -115,3 +116,23 @@ def test_a_group_that_the_scout_lacks_is_regressed_out_in_one_pass(tmp_path, ski
     for name in "abc":
         residuals[batch == name] -= residuals[batch == name].mean(axis=0)
     assert_exact(found, residuals)
+
+
+@pytest.mark.parametrize(("spread", "most_probes"), [(0, 24), (0.5, 96)])
+def test_only_variances_that_truly_differ_make_a_small_scout_doubt(
+    tmp_path, monkeypatch, spread, most_probes
+):
+    """In 60 samples, hundreds of features seem by chance to have the variance to be rivals."""
+    rng, probes, fold = np.random.default_rng(0), [], SurveyPass.fold
+    values = rng.standard_normal((1200, 8000), dtype="float32")
+    values *= rng.lognormal(0, spread, 8000).clip(max=1.6).astype("float32")
+    values[:, :20] += 1.25 * rng.standard_normal((1200, 1), dtype="float32")
+    monkeypatch.setattr(
+        SurveyPass, "fold", lambda self, blocks: probes.append(self.asked) or fold(self, blocks)
+    )
+    with dask.config.set(spca_costs=Costs((Route.BY_ROWS,))):
+        found = spca.fit(
+            stored(tmp_path, values, (5, 8000)), method="reduced", n_components=1, n_nonzero=20
+        )
+    assert probes[-1].vectors.shape[1] in range(most_probes - 4, most_probes + 1)
+    assert supports(found) == [list(range(20))]

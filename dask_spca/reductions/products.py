@@ -1,5 +1,6 @@
 """Matrix products in a block's own precision, summed in float64 without large temporaries."""
 
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -100,18 +101,16 @@ def inner(left: Matrix, right: Floats) -> Floats:
         # With many rows, BLAS is up to twice as quick the other way round.
         return np.asarray((right.T @ left).T if len(left) > 2 * right.shape[1] else left.T @ right)
     loops = _loops_for(left, right)
-    return loops.transposed_times(left, right) if loops else left.T @ right
+    return np.asarray(loops.transposed_times(left, right) if loops else left.T @ right)
 
 
 def times(block: Matrix, vectors: Floats) -> Floats:
     """`block @ vectors`."""
     loops = None if isinstance(block, np.ndarray) else _loops_for(block, vectors)
-    return loops.times(block, vectors) if loops else block @ vectors
+    return np.asarray(loops.times(block, vectors) if loops else block @ vectors)
 
 
 def _loops_for(block: Matrix, dense: Floats) -> Any:
     if dense.shape[1] < _NUMBA_VECTORS or not worth_numba(entries=block.nnz):
         return None
-    from dask_spca.reductions import sparse_loops
-
-    return sparse_loops
+    return import_module("dask_spca.reductions.sparse_loops")

@@ -129,3 +129,24 @@ def test_the_ten_variable_example_prints_the_published_figures(capsys):
         ]
         steps[name] = [float(cell) for cell in rows[0][5:]]
     assert steps["combined: l1=0.3, l0=0.1"] < steps["L1-L2: l1=0.9"] < steps["dense PCA"]
+
+
+@pytest.mark.parametrize(("n_patterns", "count"), [(5, 5), (30, 30), (30, 5)])
+@pytest.mark.parametrize("weak", ["variances", "correlations"])
+def test_faint_features_that_are_strong_together_are_found(weak, n_patterns, count):
+    """As in log counts, noisy features have the most variance, and broad factors lead dense PCA.
+
+    Those give components of about 2.4, and the weakest pattern has 3.
+    """
+    rng, size, width = np.random.default_rng(0), 30, 3000
+    planted = rng.permutation(width)[: n_patterns * size].reshape(n_patterns, size)
+    noise = rng.uniform(0.02, 1.3, width)
+    noise[planted] = 0.04 if weak == "variances" else 0.7
+    broad = rng.standard_normal((width, 12)) * np.sqrt(12 * noise[:, None] / width)
+    matrix = np.diag(noise) + broad @ broad.T
+    for shared, members in zip(np.linspace(0.13, 0.1, n_patterns), planted, strict=True):
+        matrix[np.ix_(members, members)] += shared
+    best = np.zeros((width, count))
+    best[planted[:count].T, np.arange(count)] = size**-0.5
+    found = loadings_of(matrix, n_components=count, n_nonzero=size)
+    assert adjusted(matrix, found).sum() >= adjusted(matrix, best).sum()

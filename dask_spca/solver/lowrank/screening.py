@@ -99,7 +99,8 @@ def first_proposal(model: Model, options: SolverOptions, max_pool: int) -> Propo
         few = _likeliest(model, options, 2 * sum(options.sizes(size)))
         if 2 * len(few) < min(max_pool, size):
             proposal = _searched(model, options, few)
-            if np.delete(model.reach(proposal.sizes.max()), few).max() < proposal.adjusted.min():
+            reach = model.reach(int(proposal.sizes.max()))
+            if np.delete(reach, few).max() < proposal.adjusted.min():
                 return proposal
     return _searched(model, options, _likeliest(model, options, max_pool))
 
