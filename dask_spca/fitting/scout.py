@@ -19,9 +19,11 @@ from dask_spca.reductions.sketch import Sketching
 from dask_spca.reductions.survey import Questions
 from dask_spca.solver.lowrank.nomination import NO_NOMINATION, nominate
 from dask_spca.solver.operators import blocks
+from dask_spca.solver.selection import largest
 
 _NARROW = 0.5  # with a smaller share of the columns in use, their covariance is as quick
 _FEATURES_PER_SAMPLE = 4
+_MEASURED = 600  # features of most variance
 _FAINTEST = 0.03  # of the mean weight in a random probe
 _RARE = 0.01  # of the features, which vary in only one half
 _FEWEST_RANDOM = 16  # probes, on which the checks rest
@@ -44,7 +46,9 @@ class Scout:
             return seen  # which is refused, by the name of the feature that overflows
         if can_stop and len(seen.in_use) < _NARROW * how.n_features:
             return None
-        asked = self._questions(seen, seen.sketched(self._scale(seen)[seen.in_use]))
+        asked = self._questions(
+            seen, seen.sketched(self._scale(seen)[seen.in_use]), self._largest(seen)
+        )
         clear, blind, varying = False, False, seen.in_use[seen.size > 0]
         if second:
             seen = ByRows(runner, how, asked, second)
@@ -55,9 +59,7 @@ class Scout:
             rare = len(np.setxor1d(varying, seen.in_use[seen.size > 0], assume_unique=True))
             blind = self.request.scaling.standardize and rare > _RARE * len(seen.in_use)
             asked, clear = self._nominate(seen, blind)
-        # A few samples cannot tell many features from noise, so their doubt says little.
-        telling = _FEATURES_PER_SAMPLE * seen.means.n_samples >= len(seen.in_use)
-        if can_stop and ((telling and not clear) or blind or not seen.exact):
+        if can_stop and ((_telling(seen) and not clear) or blind or not seen.exact):
             return None
         assumed, seen = self._scale(seen), ByRows(runner, how, asked)
         del asked
@@ -74,6 +76,13 @@ class Scout:
         """The most probes that follow the directions seen so far."""
         return self.how.n_probes - max(1, self.how.n_probes // 3)
 
+    def _largest(self, seen: ByRows) -> Index:
+        """Features to measure exactly, where a model of so few samples would understate them."""
+        if _telling(seen) or self.request.scaling.standardize:
+            return NO_FEATURES
+        sizes = seen.size * self._scale(seen)[seen.in_use]
+        return np.flatnonzero(largest(sizes, min(_MEASURED, self.plan.working_set), 0))
+
     def _misjudged(self, assumed: Floats, seen: ByRows) -> bool:
         """Whether the scout's deviations were so wrong that the probes miss some columns."""
         columns = seen.in_use[(seen.size > 0) & (self.weights[seen.in_use] > 0)]
@@ -86,6 +95,9 @@ class Scout:
             return self._questions(seen, np.zeros((len(seen.in_use), 0))), False
         scale = self._scale(seen)[seen.in_use] / np.sqrt(n_samples - 1)
         survey = seen.survey(scale, np.zeros((len(scale), 0)), 0)
+        subset, block = seen.nominated()
+        block *= np.outer(scale[subset], scale[subset])
+        survey = replace(survey, model=replace(survey.model, subset=subset, block=block))
         found = NO_NOMINATION
         if self.request.scaling.center:
             expected = survey.as_if_of(self.runner.table.n_rows, n_samples)
@@ -134,3 +146,8 @@ class Scout:
         if self.how.missing == "drop_features":
             scale[seen.means.gappy] = 0
         return scale
+
+
+def _telling(seen: ByRows) -> bool:
+    """A few samples cannot tell many features from noise, so their doubt says little."""
+    return _FEATURES_PER_SAMPLE * seen.means.n_samples >= len(seen.in_use)
