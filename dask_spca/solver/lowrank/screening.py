@@ -168,6 +168,7 @@ def working_set(model: Model, fits: list[tuple[SolverOptions, Proposal]], room: 
     for position, (options, proposal) in enumerate(fits, start=1):
         share = held + (room - held) * position // (2 * len(fits))
         _fill(chosen, list(pulls_on(model, options, proposal)), share)
+    options, proposal = fits[-1]  # the densest
     if model.stray is not None and not options.predicting:
         # A pattern that the model has not resolved shows in what its features share beyond it.
         size = int(proposal.sizes.max())

@@ -112,8 +112,10 @@ def _steadied(variances: Floats, noise: float) -> Floats:
     Each moves towards their mean as far as noise explains their spread, but no further than noise
     could have carried it (Efron and Morris's limited translation).
     """
-    if not len(logs := np.log(variances[varying := variances > 0])):
+    varying = variances > 0
+    if not varying.any():
         return variances
+    logs = np.log(variances[varying])
     chance = np.sqrt(2 * noise * np.log(len(logs)))
     pull = (logs - logs.mean()) * noise / max(logs.var(), noise, TINY)
     steadied = variances.copy()
