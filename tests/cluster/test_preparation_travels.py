@@ -25,7 +25,7 @@ STEPS = {
 def raw_and_prepared(stores, route):
     time = xr.date_range("1900", periods=1200, freq="MS")
     values = planted(1200, 144, mean=40) + time.month.to_numpy()[:, None]
-    values[600::7, 5] = np.nan
+    values[12::7, 5] = np.nan  # the pass that meets them ends within its first task
     chunks = (1200, 3) if route == "reduced by columns" else (25, 144)
     name = "raw-{}x{}.zarr".format(*chunks)
     if not (stores / name).exists():
@@ -39,6 +39,10 @@ def raw_and_prepared(stores, route):
         known = ~np.isnan(column)
         column[known] -= design[known] @ np.linalg.lstsq(design[known], column[known])[0]
     return name, logs
+
+
+def position(key):
+    return [int(index) for index in key.split("/")[-2:]]
 
 
 @pytest.fixture(scope="module")
@@ -58,13 +62,18 @@ def test_every_stage_resumes(route, stores, site, tmp_path):
     with small_tasks(4), dask.config.set(scheduler="threads"):
         whole = spca.fit(url, checkpoint=tmp_path / "undisturbed", **options)
         assert_exact(whole, expected)
-        fatal = 2 * len(site.reads) - 20
-        site.on_read = lambda count: 403 if count >= fatal else None
+        chunks = sorted({key for key in site.reads if "/v/" in key}, key=position)
+        first, last, fatal = chunks[0], chunks[-1], 2 * site.reads.count(chunks[0])
+        # The last task of the last pass fails. It starts only once the first of the four is saved.
+        site.on_read = lambda count: (
+            403 if site.reads[count - 1] == last and site.reads.count(first) == fatal else None
+        )
         with pytest.raises(OSError, match="403"):
             spca.fit(url, checkpoint=tmp_path / "cut", **options)
         site.on_read, before = lambda _: None, len(site.reads)
         xr.testing.assert_identical(spca.fit(url, checkpoint=tmp_path / "cut", **options), whole)
-        assert len(site.reads) - before < fatal / 2 - 96  # the two earlier passes are not redone
+        assert site.reads[before:].count(last) == 1  # no earlier pass is redone
+        assert chunks[10] not in site.reads[before:]  # nor is the saved task
         for changed in ({"clip": 3}, {"regress_out": "season"}, {"samples": None}):
             with pytest.raises(InputError, match="other options"):
                 spca.fit(url, checkpoint=tmp_path / "cut", **options | changed)
