@@ -12,6 +12,7 @@ import zarr
 from helpers import CountingStore, assert_exact, planted, stored
 
 import dask_spca as spca
+from dask_spca.passes.planning.costs import Costs, Route
 
 
 @pytest.fixture(autouse=True)
@@ -108,3 +109,15 @@ def test_a_sparse_matrix_is_never_made_dense():
     topic = matrix[:, 7:10].toarray().sum(axis=1) / np.sqrt(3)
     np.testing.assert_allclose(found, topic - topic.mean(), atol=1e-3)
     assert peak < 8 * 40_000 * 20_000 / 20
+
+
+def test_large_supports_are_scouted_without_their_covariance(tmp_path):
+    """The scout searches 4,500 features, of which it has measured 600."""
+    values = planted(200, 8000, "float32", size=1000)
+    path = stored(tmp_path, values, (10, 8000), compressors=None)
+    with dask.config.set(spca_costs=Costs((Route.BY_ROWS,))):
+        result, peak = peak_of(
+            lambda: spca.fit(path, n_components=3, n_nonzero=1000, method="reduced")
+        )
+    assert peak < 8 * 4500**2
+    assert_exact(result, values)

@@ -1,5 +1,7 @@
 """A scout saves arithmetic and passes, and whatever it skips is found all the same."""
 
+from dataclasses import replace
+
 import dask
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from helpers import CountingStore, assert_exact, assert_same_fit, planted, store
 import dask_spca as spca
 from dask_spca.passes.planning.costs import Costs, Route
 from dask_spca.reductions.survey import SurveyPass
+from dask_spca.solver.lowrank.model import Model
 
 N_SAMPLES, N_FEATURES, CHUNK = 4000, 700, 100
 FIT = {"n_components": 3, "n_nonzero": 8}
@@ -136,3 +139,33 @@ def test_only_variances_that_truly_differ_make_a_small_scout_doubt(
         )
     assert probes[-1].vectors.shape[1] in range(most_probes - 4, most_probes + 1)
     assert supports(found) == [list(range(20))]
+
+
+def test_huge_copies_of_a_few_columns_leave_the_other_directions_open(tmp_path):
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal((300, 2000))
+    values[:, :600] = np.repeat(1e7 * rng.standard_normal((300, 3)), 200, axis=1)
+    with dask.config.set(spca_costs=Costs((Route.BY_COLUMNS,))):
+        path = stored(tmp_path, values, (300, 100))
+        found = spca.fit(path, method="reduced", n_components=24, n_nonzero=1)
+    expected = spca.fit(values, method="covariance", n_components=24, n_nonzero=1)
+    np.testing.assert_allclose(found.explained_variance, expected.explained_variance, rtol=1e-6)
+
+
+@pytest.mark.parametrize("n_pooled", [100, 1600])
+def test_a_model_holds_its_exact_entries_on_a_pool_of_any_size(n_pooled):
+    rng = np.random.default_rng(0)
+    factor, rest = rng.standard_normal((2, 1700, 5))
+    covariance, subset = factor @ factor.T + rest @ rest.T, np.arange(0, 1700, 7)
+    model = Model.of(factor, covariance.diagonal(), 1e-16)
+    model = replace(model, subset=subset, block=covariance[np.ix_(subset, subset)])
+    expected = factor @ factor.T
+    expected[np.ix_(subset, subset)] = model.block
+    np.fill_diagonal(expected, covariance.diagonal())
+    pool, some = np.arange(50, 50 + n_pooled), np.array([90, 6, 7, 13])
+    operator, expected = model.estimate(pool), expected[np.ix_(pool, pool)]
+    vectors = rng.standard_normal((3, n_pooled))
+    np.testing.assert_allclose(operator.apply(vectors), vectors @ expected, atol=1e-9)
+    np.testing.assert_allclose(operator.diagonal, expected.diagonal())
+    np.testing.assert_allclose(operator.rows(some), expected[some], atol=1e-12)
+    np.testing.assert_allclose(operator.submatrix(some), expected[np.ix_(some, some)], atol=1e-12)

@@ -46,8 +46,8 @@ class ByColumns(CrossProducts):
     def nominated(self) -> tuple[Index, Floats]:
         return self._subset, self._gathered.T @ self._gathered
 
-    def survey(self, scale: Floats, vectors: Floats, rank: int) -> Survey:
-        basis = orthonormal(self._residuals(self._sketch), rank)
+    def survey(self, scale: Floats, vectors: Floats, max_rank: int) -> Survey:
+        basis = orthonormal(self._residuals(self._sketch), max_rank)
         scores = self._gathered @ vectors[self._subset]
         lengths = np.linalg.norm(scores, axis=0)
         found, rank = self._pass(np.hstack([basis, scores / lengths])), basis.shape[1]

@@ -62,7 +62,7 @@ class ByRows(CrossProducts):
     def nominated(self) -> tuple[Index, Floats]:
         return self._subset, (self._block + self._block.T) / 2
 
-    def survey(self, scale: Floats, vectors: Floats, rank: int) -> Survey:
+    def survey(self, scale: Floats, vectors: Floats, max_rank: int) -> Survey:
         """In the blocks' precision throughout, since these are the largest arrays of a fit."""
         dtype, eps = self._model_dtype(scale), float(np.finfo(self.runner.table.dtype).eps)
         diagonal, width = self.squares * scale**2, self._vectors.shape[1]

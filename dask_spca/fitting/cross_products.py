@@ -80,8 +80,8 @@ class CrossProducts(ABC):
         """The working set that the first pass has gathered, and Z'Z on it."""
 
     @abstractmethod
-    def survey(self, scale: Floats, vectors: Floats, rank: int) -> Survey:
-        """Of the scaled products D Z'Z D. Any pass measures `vectors`, and `rank` directions."""
+    def survey(self, scale: Floats, vectors: Floats, max_rank: int) -> Survey:
+        """Of the scaled products D Z'Z D. If it takes a pass, that measures `vectors` too."""
 
     @abstractmethod
     def recall(self, vectors: Floats) -> Floats | None:

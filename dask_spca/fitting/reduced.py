@@ -114,8 +114,8 @@ class _Passes:
         subset, block = self._crossed.nominated()
         return subset, self._block(block, subset)
 
-    def survey(self, loadings: Floats, rank: int) -> Survey:
-        survey = self._crossed.survey(self._scale, loadings * self._scale[:, None], rank)
+    def survey(self, loadings: Floats, max_rank: int) -> Survey:
+        survey = self._crossed.survey(self._scale, loadings * self._scale[:, None], max_rank)
         return survey if self._uncentred is None else survey.plus_outer(self._uncentred)
 
     def recall(self, loadings: Floats) -> Floats | None:

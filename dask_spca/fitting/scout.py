@@ -47,7 +47,7 @@ class Scout:
         if can_stop and len(seen.in_use) < _NARROW * how.n_features:
             return None
         asked = self._questions(
-            seen, seen.sketched(self._scale(seen)[seen.in_use]), self._largest(seen)
+            seen, seen.sketched(self._scale(seen)[seen.in_use]), self._of_most_variance(seen)
         )
         clear, blind, varying = False, False, seen.in_use[seen.size > 0]
         if second:
@@ -59,7 +59,7 @@ class Scout:
             rare = len(np.setxor1d(varying, seen.in_use[seen.size > 0], assume_unique=True))
             blind = self.request.scaling.standardize and rare > _RARE * len(seen.in_use)
             asked, clear = self._nominate(seen, blind)
-        if can_stop and ((_telling(seen) and not clear) or blind or not seen.exact):
+        if can_stop and ((_has_enough_samples(seen) and not clear) or blind or not seen.exact):
             return None
         assumed, seen = self._scale(seen), ByRows(runner, how, asked)
         del asked
@@ -76,9 +76,9 @@ class Scout:
         """The most probes that follow the directions seen so far."""
         return self.how.n_probes - max(1, self.how.n_probes // 3)
 
-    def _largest(self, seen: ByRows) -> Index:
+    def _of_most_variance(self, seen: ByRows) -> Index:
         """Features to measure exactly, where a model of so few samples would understate them."""
-        if _telling(seen) or self.request.scaling.standardize:
+        if _has_enough_samples(seen) or self.request.scaling.standardize:
             return NO_FEATURES
         sizes = seen.size * self._scale(seen)[seen.in_use]
         return np.flatnonzero(largest(sizes, min(_MEASURED, self.plan.working_set), 0))
@@ -148,6 +148,6 @@ class Scout:
         return scale
 
 
-def _telling(seen: ByRows) -> bool:
+def _has_enough_samples(seen: ByRows) -> bool:
     """A few samples cannot tell many features from noise, so their doubt says little."""
     return _FEATURES_PER_SAMPLE * seen.means.n_samples >= len(seen.in_use)

@@ -124,7 +124,8 @@ def orthonormal(columns: Floats, most: int | None = None) -> Floats:
     It is made in place, which spares a QR's copies.
     """
     for _ in range(2):  # the second round repairs what the first lost to rounding
-        mix = whitening(gram(columns), 1e-14, relative=True)[:, -(most or 0) :]
+        mix = whitening(gram(columns), 1e-14, relative=True)
+        mix = mix[:, -most:] if most else mix
         for rows in blocks(len(columns), 1, 1 << 12):
             columns[rows, : mix.shape[1]] = columns[rows] @ mix
         columns, stretch = columns[:, : mix.shape[1]], np.linalg.norm(mix, axis=0)

@@ -297,6 +297,35 @@ class Ridged(_Derived):
         return block
 
 
+class Patched(_Derived):
+    """`base`, with other entries among the sorted features `index`."""
+
+    def __init__(self, base: Operator, index: Index, block: Floats) -> None:
+        block -= base.submatrix(index)
+        super().__init__(base, base.diagonal + embed(block.diagonal(), index, base.size))
+        self.index, self._change = index, block
+
+    def apply(self, vectors: Floats) -> Floats:
+        product = self.base.apply(vectors)
+        product[:, self.index] += _times(vectors[:, self.index], self._change)
+        return product
+
+    def rows(self, index: Index) -> Floats:
+        rows, (here, there) = self.base.rows(index), self._patched(index)
+        rows[np.ix_(here, self.index)] += self._change[there]
+        return rows
+
+    def submatrix(self, index: Index) -> Floats:
+        block, (here, there) = self.base.submatrix(index), self._patched(index)
+        block[np.ix_(here, here)] += self._change[np.ix_(there, there)]
+        return block
+
+    def _patched(self, index: Index) -> tuple[Index, Index]:
+        """The places of the patched features, in `index` and in the patch."""
+        here = np.flatnonzero(np.isin(index, self.index))
+        return here, np.searchsorted(self.index, index[here])
+
+
 def plus_outer(operator: Operator, vector: Floats) -> Operator:
     """`operator + outer(vector, vector)`, which turns a covariance into second moments."""
     terms = np.asarray(vector, dtype=np.float64)[None]

@@ -88,7 +88,7 @@ def is_sparse(values: Any) -> bool:
     return hasattr(values, "tocsr") and hasattr(values, "nnz")
 
 
-def _shared(values: Array) -> Array:
+def _read_only_alias(values: Array) -> Array:
     """The same memory, but not as a view: SciPy copies one that is much shorter than its base."""
     return np.frombuffer(np.ascontiguousarray(values).data.toreadonly(), values.dtype)
 
@@ -114,8 +114,8 @@ class InMemory(Storage):
         rows, columns = local
         first, last = self.values.indptr[[rows.start, rows.stop]]
         arrays = (
-            _shared(self.values.data[first:last]),
-            _shared(self.values.indices[first:last]),
+            _read_only_alias(self.values.data[first:last]),
+            _read_only_alias(self.values.indices[first:last]),
             self.values.indptr[rows.start : rows.stop + 1] - first,
         )
         block = type(self.values)(arrays, shape=(rows.stop - rows.start, self.values.shape[1]))

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dask_spca._util.arrays import Floats, Index
+from dask_spca.solver import tuning
 from dask_spca.solver.eigen import descending_eigh, whitening
-from dask_spca.solver.operators import Dense, Factored, Operator, Ridged, blocks
+from dask_spca.solver.operators import Dense, Factored, Operator, Patched, Ridged, blocks
 from dask_spca.solver.settings import TINY, rank_tolerance
 
 
@@ -32,7 +33,7 @@ class Model:
         return self.low_rank.gram
 
     def reach(self, size: int) -> Floats:
-        """By the model, a component of this size has at most the variance given for a member."""
+        """For each feature, the most variance that the model allows a component that holds it."""
         return (size - 1) * self.low_rank.diagonal + self.diagonal
 
     def eigenvalues(self, count: int) -> Floats:
@@ -70,6 +71,9 @@ class Model:
         _, here, there = np.intersect1d(pool, self.subset, assume_unique=True, return_indices=True)
         if not len(here):
             return operator
+        # The plan has room for a few matrices of the working set's size, and for no larger one.
+        if len(pool) > max(tuning.FACTORED_COPY, len(self.subset)):
+            return Patched(operator, here, self.exact().submatrix(there))
         matrix = operator.submatrix(np.arange(len(pool)))
         matrix[np.ix_(here, here)] = self.exact().submatrix(there)
         return Dense(matrix, np.ones(len(pool)))

@@ -49,8 +49,8 @@ class Passes(Protocol):
     def nominated(self) -> tuple[Index, Floats]:
         """The working set that the first pass has gathered, which may be empty, and S on it."""
 
-    def survey(self, loadings: Floats, rank: int) -> Survey:
-        """Asked for once. Any pass that it takes measures `loadings`, and `rank` directions."""
+    def survey(self, loadings: Floats, max_rank: int) -> Survey:
+        """Asked for once. If it takes a pass, that measures `loadings` and `max_rank` others."""
 
     def recall(self, loadings: Floats) -> Floats | None:
         """`S @ loadings`, if that takes no further pass."""
@@ -134,9 +134,9 @@ def _start(
         ]
 
     # Where the variances alone rule out any rival, a small model will do.
-    plain = all(unrivalled(Survey.of(blank.low_rank.factor, passes.diagonal, eps)))
-    plain = plain and all(one.sized for one in budgets)
-    rank = budgets[0].count + tuning.SPARE_RANK if plain else passes.max_rank
+    by_variances = unrivalled(Survey.of(blank.low_rank.factor, passes.diagonal, eps))
+    small_will_do = all(by_variances) and all(one.sized for one in budgets)
+    rank = budgets[0].count + tuning.SPARE_RANK if small_will_do else passes.max_rank
     survey = passes.survey(np.vstack([np.empty((0, size)), *rows]).T, rank)
     clear = unrivalled(survey)
     hidden = survey.hides_a_direction(budgets[0].count)

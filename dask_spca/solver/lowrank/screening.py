@@ -1,11 +1,13 @@
 """Solving on the model of a wide covariance, over a pool of the features that could matter."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from dask_spca._util.arrays import Floats, Index, Mask
+from dask_spca.errors import InputError
 from dask_spca.options import SolverOptions
 from dask_spca.solver import tuning
 from dask_spca.solver.constraints import Constraint
@@ -98,10 +100,11 @@ def first_proposal(model: Model, options: SolverOptions, max_pool: int) -> Propo
         # A search for many is slow, and far from all features may be worth it.
         few = _likeliest(model, options, 2 * sum(options.sizes(size)))
         if 2 * len(few) < min(max_pool, size):
-            proposal = _searched(model, options, few)
-            reach = model.reach(int(proposal.sizes.max()))
-            if np.delete(reach, few).max() < proposal.adjusted.min():
-                return proposal
+            with suppress(InputError):  # these few may have too few directions
+                proposal = _searched(model, options, few)
+                reach = model.reach(int(proposal.sizes.max()))
+                if np.delete(reach, few).max() < proposal.adjusted.min():
+                    return proposal
     return _searched(model, options, _likeliest(model, options, max_pool))
 
 

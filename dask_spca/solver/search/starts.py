@@ -15,7 +15,8 @@ from dask_spca.solver.settings import ROUGH_TIE, Settings
 class _Scan:
     """How much variance each column of the covariance promises, read only as far as needed.
 
-    `promise[i, j]` sums the `sizes[j]` largest squared slopes of any feature on `features[i]`.
+    `promise[i, j]` is of the slopes of all features, each regressed on `features[i]`: it sums
+    the `sizes[j]` largest squares.
     """
 
     def __init__(self, operator: Operator, prior: Floats, settings: Settings) -> None:
@@ -76,8 +77,8 @@ class Starts:
         neighbours, scanned = self.scan.neighbours(n_nonzero), self.scan.features
         # Neighbours tend to have lost the same share of their variance as the feature has.
         neighbours *= left[scanned] / self.scan.operator.diagonal[scanned]
-        # Exact for a group of like features, however weakly they correlate.
         expected = left.copy()
+        # Exact for a group of like features, however weakly they correlate.
         expected[scanned] *= 1 + np.sqrt((n_nonzero - 1) * neighbours)
         chosen = np.union1d(_shortlist(expected, count), [first_largest(left, ROUGH_TIE)])
         return operator.rows(chosen)
