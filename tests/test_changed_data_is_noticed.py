@@ -16,6 +16,7 @@ from helpers import assert_covariance, assert_exact, ocean, planted, stored
 
 import dask_spca as spca
 from dask_spca.cli import main
+from dask_spca.table.zarr_storage import ZarrStorage
 
 SPARSITY = {"n_components": 2, "n_nonzero": 4}
 
@@ -48,6 +49,20 @@ def test_a_store_that_is_rewritten_between_passes_is_an_error(
     after_first_pass(lambda: zarr.open_array(path).__setitem__(rows, 3 * planted(290)[rows]))
     with pytest.raises(spca.InputError, match="rewritten while it was being read"):
         in_passes(path if kind == "path" else dask.array.from_zarr(path) + 1, tmp_path)
+
+
+@pytest.mark.parametrize("chunks", [(2, 4, 6), (2, 2, 6), (2, 4, 3), (4, 4, 6), (4, 2, 6)], ids=str)
+@pytest.mark.parametrize(("version", "separator"), [(2, "."), (2, "/"), (3, "."), (3, "/")])
+def test_every_chunk_has_a_stamp(tmp_path, chunks, version, separator):
+    keys = {"name": "default" if version == 3 else "v2", "separator": separator}
+    layout = {"chunks": chunks, "zarr_format": version, "chunk_key_encoding": keys}
+    array = zarr.create_array(tmp_path, shape=(4, 4, 6), dtype="int8", fill_value=0, **layout)
+    storage = ZarrStorage(array)
+    for index in np.ndindex(array.cdata_shape):
+        for value in (1, 2, 0):  # written, rewritten and removed
+            before = storage.stamps(0, 4)
+            array.blocks[index] = value
+            assert storage.stamps(0, 4) != before
 
 
 def test_a_file_that_is_rewritten_between_passes_is_an_error(tmp_path, after_first_pass):

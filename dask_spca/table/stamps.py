@@ -4,6 +4,7 @@ import hashlib
 import os
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,9 +26,9 @@ class Stamps:
 NO_STAMPS = Stamps(0, "", None)
 
 
-def file_stamp(path: Path | os.DirEntry[str]) -> str:
+def file_stamp(path: Path | str) -> str:
     """The time of the last status change counts too, since no program can set that back."""
-    stat = path.stat()
+    stat = os.stat(path)  # noqa: PTH116 - a Path for each chunk would double the time
     # A second write within one tick of the file system's clock would leave the same times.
     tick = _KERNEL_TICK if stat.st_ctime_ns % _SECOND else 2 * _SECOND
     if 0 < (left := stat.st_ctime_ns + tick - time.time_ns()) <= tick:
@@ -52,14 +53,23 @@ def as_rest(stamps: Iterable[Stamps]) -> str | None:
     return None if any(rest is None for _, rest in found) else hex(hashed("", repr(found)))
 
 
-def files_under(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Each file with its key. Hidden ones and unfinished writes come and go, and are left out."""
+def stamps_under(
+    folder: Path | str, levels: int, tail: str, prefix: str = ""
+) -> Iterator[tuple[str, str]]:
+    """Each file's key and stamp. Hidden files and unfinished writes come and go, and are left out.
+
+    A folder so many `levels` down can hold only the file `tail`, so it is not listed.
+    """
     with os.scandir(folder) as entries:
         for entry in entries:
-            if entry.is_dir():
-                yield from files_under(entry.path, f"{prefix}{entry.name}/")
+            key = prefix + entry.name
+            if entry.is_dir() and levels == 1:
+                with suppress(FileNotFoundError):
+                    yield key + tail, file_stamp(entry.path + tail)
+            elif entry.is_dir():
+                yield from stamps_under(entry.path, levels - 1, tail, f"{key}/")
             elif not entry.name.startswith(".") and not entry.name.endswith(".partial"):
-                yield prefix + entry.name, entry
+                yield key, file_stamp(entry.path)
 
 
 def hashed(key: str, stamp: str) -> int:

@@ -7,6 +7,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from zarr.storage import LocalStore, ZipStore
 from dask_spca.table.grid import Grid
 from dask_spca.table.remote import RetryingStore, describe, fetch, innermost
 from dask_spca.table.remote_stamps import remote_stamps
-from dask_spca.table.stamps import NO_STAMPS, Stamps, file_stamp, files_under, hashed
+from dask_spca.table.stamps import NO_STAMPS, Stamps, file_stamp, hashed, stamps_under
 
 _CHUNK_KEY = re.compile(r"(?:c[./])?(\d+(?:[./]\d+)*)")
 _CHUNKS_LISTED, _CHUNKS_SAMPLED, _TAIL_BYTES = 4096, 16, 256
@@ -57,11 +58,14 @@ class ZarrFiles:
     def _listed(self, wanted: Grid) -> Iterable[tuple[str, str]] | None:
         store, path = innermost(self.array.store), self.array.path
         folder = Path(store.root, path) if isinstance(store, LocalStore) else self.folder
+        encode, counts = self.array.metadata.encode_chunk_key, self.grid.counts
         if folder:
-            return ((key, file_stamp(entry)) for key, entry in files_under(folder))
+            # Trailing axes with one chunk give each file its own folders, which are slow to list.
+            single = len(list(takewhile(lambda count: count == 1, reversed(counts[1:]))))
+            levels = encode((0,) * len(counts)).count("/") + 1 - single
+            return stamps_under(folder, levels, "/0" * single)
         if isinstance(self.array.store, RetryingStore):
-            keys = map(self.array.metadata.encode_chunk_key, np.ndindex(wanted.counts))
-            return remote_stamps(self.array.store, path, keys)
+            return remote_stamps(self.array.store, path, map(encode, np.ndindex(wanted.counts)))
         return None
 
     def _full(self, axis: int, length: int) -> int:
