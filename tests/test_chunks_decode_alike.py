@@ -11,8 +11,8 @@ from numcodecs import Zstd
 
 import dask_spca as spca
 from dask_spca._util.scratch import Scratch
+from dask_spca.table import zstd_chunks
 from dask_spca.table.zarr_storage import ZarrStorage
-from dask_spca.table.zstd_chunks import ZstdChunks
 
 LAYOUTS = [
     ({}, True),
@@ -32,8 +32,8 @@ def test_any_box_of_any_layout(tmp_path, monkeypatch, layout, direct, chunks):
     values = planted(250, 600, "float32").reshape(250, 20, 30)
     values[200:] = 7  # the fill value, so those chunks are absent
     array = zarr.open_array(stored(tmp_path, values, chunks, fill_value=7, **layout), mode="r")
-    calls, decode = [], ZstdChunks._decode
-    monkeypatch.setattr(ZstdChunks, "_decode", lambda *given: calls.append(1) or decode(*given))
+    calls, decode = [], zstd_chunks._decode
+    monkeypatch.setattr(zstd_chunks, "_decode", lambda *given: calls.append(1) or decode(*given))
     for threads, box in enumerate([np.s_[0:250, 0:20, 0:30], np.s_[90:230, 3:17, 9:22]], start=1):
         found = ZarrStorage(array).connect(threads).read(box, Scratch())
         np.testing.assert_array_equal(found, values[box])

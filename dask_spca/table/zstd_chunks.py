@@ -5,9 +5,9 @@ about a chunk, such as being absent or damaged, is left to tensorstore.
 """
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +17,13 @@ from numcodecs import Zstd
 
 from dask_spca._util.arrays import Array
 from dask_spca._util.scratch import Scratch
-from dask_spca.table.grid import Box, Grid, box_shape, overlap, within
+from dask_spca.table.grid import Box, Grid, overlap, within
 
 _SMALLEST = 2**16  # bytes; for smaller chunks, Python's time on each is more than the copies'
 _PLAIN = {"name": "bytes", "configuration": {"endian": "little"}}
 # A chunk that decodes to too few bytes leaves this in place.
-_END_MARK = np.frombuffer(b"\x93end of chunk\xfe\x00\x7f", np.uint8)
+_END_MARK = b"\x93end of chunk\xfe\x00\x7f"
+_ZSTD = Zstd()
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,15 @@ class ZstdChunks:
     ) -> list[Box]:
         """Fill what these chunks hold of a box. Returns the parts that could not be filled."""
         shape, left = self.array.chunks, []
+        prefix, key = f"{self.folder}/", self.array.metadata.encode_chunk_key
+        size = math.prod(shape) * out.itemsize
+        stored = scratch.array("file", (size + size // 128,), np.uint8)  # zstd adds no more
         for index in chunks:
             part = overlap(whole := self.grid.box(index), box)
             target = out[within(part, box)]
-            direct = box_shape(part) == shape and target.flags.c_contiguous
+            direct = target.shape == shape and target.flags.c_contiguous
             decoded = target if direct else scratch.array("chunk", shape, out.dtype)
-            if not self._decode(index, decoded.reshape(-1).view(np.uint8), scratch):
+            if not _decode(prefix + key(index), stored, decoded.reshape(-1).view(np.uint8)):
                 left.append(part)
             elif not direct:
                 # As one item, a short row is copied in one step.
@@ -63,15 +67,15 @@ class ZstdChunks:
                 target.view(row)[...] = decoded[within(part, whole)].view(row)
         return left
 
-    def _decode(self, index: tuple[int, ...], out: Array, scratch: Scratch) -> bool:
-        end = out[-len(_END_MARK) :]
-        end[...] = _END_MARK
-        try:
-            with (self.folder / self.array.metadata.encode_chunk_key(index)).open("rb") as file:
-                size = os.fstat(file.fileno()).st_size
-                # Rounded up, so that one buffer serves all chunks.
-                stored = scratch.array("file", (math.ceil(size / 2**20) * 2**20,), np.uint8)
-                Zstd().decode(stored[: file.readinto(stored[:size].data)], out)
-        except (OSError, RuntimeError, ValueError):
-            return False
-        return bool((end != _END_MARK).any())
+
+def _decode(path: str, stored: Array, out: Array) -> bool:
+    end = out.data[-len(_END_MARK) :]
+    end[:] = _END_MARK
+    try:
+        # Each system call hands the GIL over, and a buffered file makes twice as many.
+        with FileIO(path) as file:
+            size = file.readinto(stored.data)
+        _ZSTD.decode(stored[:size], out)
+    except (OSError, RuntimeError, ValueError):
+        return False
+    return end != _END_MARK
