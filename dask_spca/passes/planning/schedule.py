@@ -130,8 +130,15 @@ class _Pass:
         lanes = self.resources.threads * self.resources.processes
         # Small blocks would leave too few requests in flight.
         tasks = lanes if remote and not self.durable else self._task_count(lanes)
+        rows = math.ceil(table.rows_read / tasks)
+        cells = min(cells, rows * table.width_read, costs.most_cells)
+        if self.cut != "rows" or self._blocks.sparse or not cells:
+            return int(cells)
+        # Each task gets equally many blocks, so that no core idles while another does one more.
+        chunk = table.samples.largest
+        chunks, most = math.ceil(rows / chunk), max(1, cells // (chunk * table.width_read))
         return int(
-            min(cells, math.ceil(table.rows_read / tasks) * table.width_read, costs.most_cells)
+            min(cells, math.ceil(chunks / math.ceil(chunks / most)) * chunk * table.width_read)
         )
 
     def _cut_into(self, cells: int, slabs: bool) -> tuple[Grid, int | None, int, int]:
