@@ -82,23 +82,25 @@ class Model:
 def extend_model(factor: Floats, probes: Floats, products: Floats, eps: float) -> Floats:
     """Add columns to `factor`, so that `factor @ factor.T` is exact on `probes` and stays below S.
 
-    This is Nystrom's approximation of what the factor misses, from `products = S @ probes`. The
-    arithmetic is float64, a block of rows at a time, and the result has the dtype of `factor`.
+    This is Nystrom's approximation of what the factor misses, from `products = S @ probes`. Blocks
+    of rows are multiplied in the precision of their entries and summed in float64. The result has
+    the dtype of `factor`.
     """
     rank, width = factor.shape[1], probes.shape[1]
     if not width:
         return factor
+    dtype = np.result_type(factor, probes, products)
     parts = list(blocks(len(factor), rank + width))
     overlap, covariance = np.zeros((rank, width)), np.zeros((width, width))
     for rows in parts:
-        block = np.asarray(probes[rows], dtype=np.float64)
+        block = np.asarray(probes[rows], dtype)
         overlap += factor[rows].T @ block
         covariance += block.T @ products[rows]
     scale = _scales(factor, probes, products, covariance.diagonal())
     missed = (covariance + covariance.T) / 2 - overlap.T @ overlap
     whiten = whitening(missed / np.outer(scale, scale), rank_tolerance(eps))
     whiten = np.asfortranarray(whiten[:, ::-1]) / scale[:, None]
-    known = overlap @ whiten
+    whiten, known = whiten.astype(dtype), (overlap @ whiten).astype(dtype)
     extended = np.empty((len(factor), rank + whiten.shape[1]), dtype=factor.dtype)
     for rows in parts:
         extended[rows, :rank] = factor[rows]

@@ -17,7 +17,9 @@ from dask_spca.solver.lowrank.survey import Survey
 from dask_spca.solver.selection import largest
 from dask_spca.solver.settings import ROUGH_TIE
 
-_MARGIN = 0.8  # a scout's variances are rough, so features that reach this share count as rivals
+# A scout's variances are rough, so features that reach such a share of one count as rivals. The
+# second is for features of like variance, all of which the first would take in at once.
+_MARGINS = (0.8, 0.9)
 _FEW_RIVALS = 300
 
 
@@ -51,10 +53,11 @@ def nominate(survey: Survey, budgets: list[SolverOptions], room: int) -> Nominat
         held[proposal.support] = True
         pulls = pulls_on(model, options, proposal)
         chosen |= np.any(largest(pulls, sizes + sizes // 16 + 1, ROUGH_TIE), axis=0)
-        chosen |= survey.rivals(sizes, _MARGIN * proposal.adjusted)
-    chosen |= held
-    if chosen.sum() <= min(room, max(_FEW_RIVALS, 3 * held.sum() // 2)):
-        return Nomination(np.flatnonzero(chosen), clear=True)
+    for margin in _MARGINS:
+        rivals = [survey.rivals(one.sizes, margin * one.adjusted) for _, one in fits]
+        subset = np.flatnonzero(np.any([held, chosen, *rivals], axis=0))
+        if len(subset) <= min(room, max(_FEW_RIVALS, 3 * held.sum() // 2)):
+            return Nomination(subset, clear=True)
     if 2 * held.sum() > room < size:
         return NO_NOMINATION
     return Nomination(working_set(model, fits, room))
