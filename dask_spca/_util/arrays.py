@@ -26,6 +26,11 @@ def read_only(values: Any) -> Any:
     return view
 
 
+def even_step(length: int, most: int) -> int:
+    """The shortest step that covers a length in as few steps as `most` would."""
+    return -(-length // -(-length // most))
+
+
 def scattered(count: int, length: int) -> Index:
     """Positions spread over a length, so irregularly that no season or other period lines up."""
     return (np.arange(count) * GOLDEN % 1 * length).astype(np.intp)

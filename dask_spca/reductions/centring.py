@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dask_spca._util.arrays import Array, Floats, Index, Mask, Matrix, scattered
+from dask_spca._util.arrays import Array, Floats, Index, Mask, Matrix, even_step, scattered
 from dask_spca._util.scratch import Scratch
 from dask_spca.reductions.covariates import CovariateSums, Design, split
 from dask_spca.reductions.means import Means
@@ -51,7 +51,7 @@ def require_complete(means: Means, missing: Missing) -> None:
 def row_pieces(block: Matrix, most: int) -> Iterator[tuple[slice, Matrix]]:
     """Nearly equal runs of up to `most` rows."""
     n_rows = block.shape[0]
-    step = -(-n_rows // -(-n_rows // max(most, 1))) if n_rows else 1
+    step = even_step(n_rows, max(most, 1)) if n_rows else 1
     for start in range(0, n_rows, step):
         rows = slice(start, min(start + step, n_rows))
         yield rows, block if step == n_rows else block[rows]

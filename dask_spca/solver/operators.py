@@ -298,7 +298,7 @@ class Ridged(_Derived):
 
 
 class Patched(_Derived):
-    """`base`, with other entries among the sorted features `index`."""
+    """`base`, with the entries of `block`, which is overwritten, on the sorted features `index`."""
 
     def __init__(self, base: Operator, index: Index, block: Floats) -> None:
         block -= base.submatrix(index)

@@ -9,7 +9,7 @@ from itertools import accumulate, product
 
 import numpy as np
 
-from dask_spca._util.arrays import Index
+from dask_spca._util.arrays import Index, even_step
 
 type Box = tuple[slice, ...]
 
@@ -179,8 +179,7 @@ class Grid:
         for axis in reversed(range(len(self.shape))):
             count, most = self.counts[axis], max(1, cells // max(grid.largest, 1))
             if count > 1 and most > 1:
-                even = math.ceil(count / math.ceil(count / most))
-                grid = grid._with(axis, grid.starts[axis][::even])
+                grid = grid._with(axis, grid.starts[axis][:: even_step(count, most)])
         return grid
 
     def cut(self, cells: int) -> "Grid":
@@ -190,7 +189,7 @@ class Grid:
             if grid.largest > cells:
                 side = grid.steps[axis]
                 most = max(1, cells // (grid.largest // side))
-                step = math.ceil(side / math.ceil(side / most))
+                step = even_step(side, most)
                 spans = [grid.span(axis, i, i) for i in range(grid.counts[axis])]
                 starts = tuple(at for span in spans for at in range(span.start, span.stop, step))
                 grid = grid._with(axis, starts)

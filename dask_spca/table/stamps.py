@@ -28,7 +28,7 @@ NO_STAMPS = Stamps(0, "", None)
 
 def file_stamp(path: Path | str) -> str:
     """The time of the last status change counts too, since no program can set that back."""
-    stat = os.stat(path)  # noqa: PTH116 - a Path for each chunk would double the time
+    stat = os.stat(path)  # noqa: PTH116 - spares a Path for each chunk
     # A second write within one tick of the file system's clock would leave the same times.
     tick = _KERNEL_TICK if stat.st_ctime_ns % _SECOND else 2 * _SECOND
     if 0 < (left := stat.st_ctime_ns + tick - time.time_ns()) <= tick:

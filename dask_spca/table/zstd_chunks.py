@@ -72,7 +72,7 @@ def _decode(path: str, stored: Array, out: Array) -> bool:
     end = out.data[-len(_END_MARK) :]
     end[:] = _END_MARK
     try:
-        # Each system call hands the GIL over, and a buffered file makes twice as many.
+        # Each system call hands the GIL over, and a buffered file makes more of them.
         with FileIO(path) as file:
             size = file.readinto(stored.data)
         _ZSTD.decode(stored[:size], out)

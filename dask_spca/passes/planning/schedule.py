@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from dask_spca._util.arrays import even_step
 from dask_spca.passes.planning.blocks import Blocks, stored_bytes
 from dask_spca.passes.planning.resources import Resources
 from dask_spca.table import Grid, Table
@@ -135,11 +136,9 @@ class _Pass:
         if self.cut != "rows" or self._blocks.sparse or not cells:
             return int(cells)
         # Each task gets equally many blocks, so that no core idles while another does one more.
-        chunk = table.samples.largest
-        chunks, most = math.ceil(rows / chunk), max(1, cells // (chunk * table.width_read))
-        return int(
-            min(cells, math.ceil(chunks / math.ceil(chunks / most)) * chunk * table.width_read)
-        )
+        chunk_cells = table.samples.largest * table.width_read
+        chunks, most = math.ceil(rows / table.samples.largest), max(1, int(cells // chunk_cells))
+        return int(min(cells, even_step(chunks, most) * chunk_cells))
 
     def _cut_into(self, cells: int, slabs: bool) -> tuple[Grid, int | None, int, int]:
         """The blocks' rows, their width and number, and the cells in the heaviest."""

@@ -71,11 +71,12 @@ class Model:
         _, here, there = np.intersect1d(pool, self.subset, assume_unique=True, return_indices=True)
         if not len(here):
             return operator
+        block = self.exact().submatrix(there)
         # The plan has room for a few matrices of the working set's size, and for no larger one.
         if len(pool) > max(tuning.FACTORED_COPY, len(self.subset)):
-            return Patched(operator, here, self.exact().submatrix(there))
+            return Patched(operator, here, block)
         matrix = operator.submatrix(np.arange(len(pool)))
-        matrix[np.ix_(here, here)] = self.exact().submatrix(there)
+        matrix[np.ix_(here, here)] = block
         return Dense(matrix, np.ones(len(pool)))
 
 
